@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(perfmond VERSION 0.1.0 LANGUAGES C ASM)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+
+option(PERFMOND_TESTS "Build the unit tests and workloads" OFF)
+option(PERFMOND_WERROR "Treat warnings as errors" OFF)
+set(PERFMOND_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+# What all of our own code is built with. Test workloads stay out: their flags are part of each test.
+add_library(perfmond_flags INTERFACE)
+target_compile_definitions(perfmond_flags INTERFACE _GNU_SOURCE PERFMOND_VERSION="${PROJECT_VERSION}")
+target_compile_options(perfmond_flags INTERFACE
+  -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -fstack-protector-strong
+  $<$<BOOL:${PERFMOND_WERROR}>:-Werror>)
+target_link_options(perfmond_flags INTERFACE -Wl,-z,relro,-z,now,--as-needed)
+if(PERFMOND_SANITIZE)
+  target_compile_options(perfmond_flags INTERFACE -fsanitize=${PERFMOND_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(perfmond_flags INTERFACE -fsanitize=${PERFMOND_SANITIZE})
+endif()
+
+add_subdirectory(libperfmon)
+add_subdirectory(daemon)
+if(PERFMOND_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,14 @@
+#include "base/json.h"
+
+#include <string.h>
+
+#include "base/utf8.h"
+
+json_t *json_text(const char *text)
+{
+	AUTO(buffer_deinit) struct buffer valid = { 0 };
+
+	utf8_append_valid(&valid, text, strlen(text));
+	const char *result = buffer_text(&valid);
+	return result ? json_string_nocheck(result) : NULL;
+}

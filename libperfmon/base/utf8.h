@@ -1,0 +1,15 @@
+/* Names from the kernel and from files are arbitrary bytes. These functions find the UTF-8 in them. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+#define UTF8_REPLACEMENT "\xef\xbf\xbd"
+
+/* The length of the well-formed character at `text`, or 0 if none starts there. */
+size_t utf8_decode(const char *text, size_t size, uint32_t *ret_code_point);
+
+/* Appends `text` with U+FFFD in place of each NUL and each byte that is not part of a character. */
+void utf8_append_valid(struct buffer *buffer, const char *text, size_t size);
