@@ -1,1 +1,2 @@
+include(embed.cmake)
 include_directories(.)

@@ -1,2 +1,3 @@
 add_subdirectory(base)
+add_subdirectory(varlink)
 add_subdirectory(stacks)
