@@ -1,0 +1,56 @@
+"""Runs the unit and end-to-end tests of a finished build, and counts them. tests/run starts this."""
+
+import argparse
+import concurrent.futures
+import os
+import sys
+from pathlib import Path
+
+import end_to_end
+import unit
+from outcome import FAILED, PASSED, SKIPPED
+
+
+def summarize(outcomes):
+    by_verdict = {verdict: [each for each in outcomes if each.verdict == verdict]
+                  for verdict in (PASSED, FAILED, SKIPPED)}
+    for outcome in by_verdict[FAILED]:
+        print(f"\n===== {outcome.name}\n{outcome.detail.rstrip()}")
+    print()
+    for outcome in by_verdict[SKIPPED]:
+        print(f"skipped {outcome.name}: {outcome.detail}")
+    for outcome in by_verdict[FAILED]:
+        print(f"failed  {outcome.name}")
+    if not outcomes:
+        print("No test has such a name.")
+    print(", ".join(f"{len(group)} {verdict}" for verdict, group in by_verdict.items()))
+    return 1 if by_verdict[FAILED] or not outcomes else 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("filters", nargs="*")
+    options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    os.environ["PERFMOND_BUILD"] = str(options.build)
+    os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+
+    jobs = unit.jobs(options.build, options.filters) + end_to_end.jobs(options.filters)
+    outcomes = []
+    pool = concurrent.futures.ThreadPoolExecutor(options.jobs)
+    try:
+        for finished in concurrent.futures.as_completed([pool.submit(job) for job in jobs]):
+            for outcome in finished.result():
+                print(f"{outcome.verdict:7} {outcome.seconds:5.1f} s  {outcome.name}")
+                outcomes.append(outcome)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return summarize(outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
