@@ -64,19 +64,21 @@ enum capture_flag {
 	CAPTURE_SAME_STACK = 1 << 7,
 	/* With CAPTURE_EXIT: it was the last thread of its process. */
 	CAPTURE_LAST_THREAD = 1 << 8,
+	/* With CAPTURE_EXEC: it was not the leader, and the id it had in the old image is unknown. */
+	CAPTURE_TOOK_LEADER_ID = 1 << 9,
 };
 
 enum stamp_flag {
 	STAMP_UNIFORM_IDS = 1 << 0, /* real, effective and saved ids are all `uid` and `gid` */
 	STAMP_DUMPABLE = 1 << 1,
 	STAMP_KERNEL_THREAD = 1 << 2,
-	STAMP_NO_EXEC_ID = 1 << 3, /* taken from /proc, which does not show `exec_id` */
+	STAMP_PID_ONLY = 1 << 3, /* a plain perf sample: nothing but `pid` is set */
 };
 
 /* Whose thread it was at that moment. Access is decided from this alone. */
 struct stamp {
 	__u64 process_start_ns;
-	__u64 exec_id;
+	__u64 exec_id; /* changes at each exec */
 	__u64 initial_sp;   /* the stack pointer that the image started with; 0 without an address space */
 	__u64 capabilities; /* the permitted set */
 	__u32 pid;
@@ -88,7 +90,7 @@ struct stamp {
 	__u32 user_namespace_owner; /* the uid that created `user_namespace` */
 	__u32 mount_namespace;
 	__u32 flags; /* enum stamp_flag */
-	__u32 reserved;
+	__u32 effective_uid;
 	char process_name[CAPTURE_NAME_BYTES]; /* not always ended by a NUL */
 };
 
@@ -113,8 +115,7 @@ struct capture {
 	__u64 resumed_ns;
 	__u64 weight;       /* CAPTURE_SAMPLE: the event's period */
 	__s32 syscall;      /* the system call it is in, or -1 */
-	__u32 previous_tid; /* CAPTURE_EXEC: differs from `tid` if another thread than the leader called exec
-			     */
+	__u32 reserved;
 
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
