@@ -66,6 +66,8 @@ enum capture_flag {
 	CAPTURE_LAST_THREAD = 1 << 8,
 	/* With CAPTURE_EXEC: it was not the leader, and the id it had in the old image is unknown. */
 	CAPTURE_TOOK_LEADER_ID = 1 << 9,
+	/* It comes from an event that sees every process: nobody has checked that its sessions want it. */
+	CAPTURE_UNFILTERED = 1 << 10,
 };
 
 enum stamp_flag {
@@ -73,12 +75,14 @@ enum stamp_flag {
 	STAMP_DUMPABLE = 1 << 1,
 	STAMP_KERNEL_THREAD = 1 << 2,
 	STAMP_PID_ONLY = 1 << 3, /* a plain perf sample: nothing but `pid` is set */
+	/* Read from /proc: `process_start_ns` and `exec_id` compare only with others of that kind. */
+	STAMP_FROM_PROCFS = 1 << 4,
 };
 
 /* Whose thread it was at that moment. Access is decided from this alone. */
 struct stamp {
 	__u64 process_start_ns;
-	__u64 exec_id; /* changes at each exec */
+	__u64 exec_id;      /* changes at each exec */
 	__u64 initial_sp;   /* the stack pointer that the image started with; 0 without an address space */
 	__u64 capabilities; /* the permitted set */
 	__u32 pid;
@@ -113,8 +117,8 @@ struct capture {
 	 * then ran. */
 	__u64 woke_ns;
 	__u64 resumed_ns;
-	__u64 weight;       /* CAPTURE_SAMPLE: the event's period */
-	__s32 syscall;      /* the system call it is in, or -1 */
+	__u64 weight;  /* CAPTURE_SAMPLE: the event's period */
+	__s32 syscall; /* the system call it is in, or -1 */
 	__u32 reserved;
 
 	__u32 kernel_bytes; /* a multiple of 8 */

@@ -1,0 +1,92 @@
+/* The memory that the daemon shares with its BPF programs. Included by both sides. */
+#pragma once
+
+#include "bpf/capture.h"
+
+/* A perf record has a 16-bit size, which bounds what can be taken of a running thread. */
+#define RUNNING_STACK_MAX_BYTES (60 * 1024)
+#define BLOCKED_STACK_MAX_BYTES (256 * 1024)
+#define KERNEL_STACK_MAX_BYTES (CAPTURE_MAX_KERNEL_FRAMES * 8)
+
+/* Stacks are copied in steps of the smallest page that any supported kernel uses. */
+#define COPY_STEP_BYTES 4096
+#define CAPTURE_ROOM(stack_bytes) \
+	(sizeof(struct capture) + KERNEL_STACK_MAX_BYTES + (stack_bytes) + COPY_STEP_BYTES)
+
+#define MAX_TARGET_ENTRIES 32768
+
+enum target_key_kind {
+	TARGET_KEY_PROCESS,
+	TARGET_KEY_THREAD,
+	TARGET_KEY_USER,
+	TARGET_KEY_KINDS,
+};
+
+/* Keys the `targets` map, whose values are session masks. Ids are those of the daemon's namespace. */
+struct target_key {
+	__u64 kind; /* enum target_key_kind */
+	__u64 id;
+};
+
+/* What the pass in progress is to do. Only the PET thread writes it. */
+struct pass_order {
+	__u64 id;
+	__u64 due;    /* the sessions it is for */
+	__u64 fresh;  /* of those, the ones that know nothing yet */
+	__u64 census; /* of those, the ones that want to hear of unchanged threads too */
+	__u32 lane;
+	__u32 no_user_stacks;
+	/* A thread is on the list while its note holds this number. 0: no list is kept. */
+	__u32 list_epoch;
+	/* Blocked threads stay on the list, since no hook would put them back. */
+	__u32 list_blocked;
+};
+
+struct control {
+	__u64 pid_namespace; /* the daemon's, as a kernel pointer */
+	__u32 pid_level;
+	__u32 list_overflowed;
+	__u64 untracked_children; /* did not fit into `targets` */
+
+	/* Session masks. */
+	__u64 active;
+	__u64 everything;
+	__u64 by_key[TARGET_KEY_KINDS];
+	__u64 sample_kernel_stack;
+	__u64 sample_user_stack;
+	__u64 pass_kernel_stack;
+	__u64 pass_user_stack;
+	/* The subscribers of each sampling event, by the cookie that the program was attached with. */
+	__u64 event_sessions[SESSION_SLOTS];
+
+	struct pass_order pass;
+};
+
+/*
+ * A pass writes into a lane. A copy from a target can hang, so the thread that runs the pass can be
+ * abandoned, lane and all, and the pass goes on in another.
+ */
+#define LANES 4
+#define LANE_IDS 1024
+#define LANE_FILL_BYTES (256 * 1024)
+#define LANE_ABANDONED (~0ULL)
+
+struct lane {
+	/* When the copy in progress began, else 0. The daemon may swap a time for LANE_ABANDONED. */
+	__u64 copy_started_ns;
+	__u32 copy_pid;
+	__u32 used_bytes;
+	__u32 targets;   /* threads visited that some session targets */
+	__u32 unsettled; /* threads captured without the stacks that were wanted */
+	/* The threads to visit, by their ids in the root namespace. */
+	__u32 next_id;
+	__u32 id_count;
+	__u32 ids[LANE_IDS];
+	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_STACK_MAX_BYTES)];
+};
+
+/* Values of the `slow_processes` map, which is keyed by pid. */
+enum slowness {
+	SLOW_CHECK_LOCK = 1, /* a copy was slow: copy only while its mmap lock is free */
+	SLOW_SKIP,           /* copies hang even so */
+};

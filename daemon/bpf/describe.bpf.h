@@ -1,0 +1,120 @@
+/* Fills a capture from a task: who it is, its time, and where its user stack lies. */
+#pragma once
+
+#include "bpf/registers.bpf.h"
+#include "bpf/target.bpf.h"
+
+/* Further than this above the stack pointer, an address is not the top of the same stack. */
+#define STACK_TOP_MAX_DISTANCE (256ULL << 20)
+
+static __always_inline bool is_dumpable(struct task_struct *task)
+{
+	struct mm_struct *mm = task->mm;
+	unsigned long flags = 0;
+
+	if (bpf_core_field_exists(task->exec_state))
+		return (int)BPF_CORE_READ(task, exec_state, dumpable) == DUMPABLE_BY_OWNER;
+	if (bpf_core_field_exists(mm->flags))
+		bpf_core_read(&flags, sizeof(flags), &mm->flags);
+	else
+		bpf_core_read(&flags, sizeof(flags), &((struct mm_struct___bitmap *)mm)->flags);
+	return (flags & DUMPABLE_MASK) == DUMPABLE_BY_OWNER;
+}
+
+static __always_inline void stamp_task(const struct control *control, struct task_struct *task,
+				       struct stamp *stamp)
+{
+	const struct cred *cred = task->real_cred;
+	struct task_struct *leader = task->group_leader;
+
+	stamp->process_start_ns = leader->start_time;
+	stamp->exec_id = task->self_exec_id;
+	stamp->initial_sp = task->mm->start_stack;
+	stamp->pid = local_id(control, leader);
+	stamp->parent_pid = local_id(control, leader->real_parent->group_leader);
+	stamp->uid = cred->uid.val;
+	stamp->effective_uid = cred->euid.val;
+	stamp->gid = cred->gid.val;
+	stamp->user_namespace = cred->user_ns->ns.inum;
+	stamp->user_namespace_parent = cred->user_ns->parent->ns.inum;
+	stamp->user_namespace_owner = cred->user_ns->owner.val;
+	stamp->mount_namespace = task->nsproxy->mnt_ns->ns.inum;
+	bpf_core_read(&stamp->capabilities, sizeof(stamp->capabilities), &cred->cap_permitted);
+	bpf_core_read(stamp->process_name, sizeof(stamp->process_name), &leader->comm);
+
+	__u32 differences = (cred->euid.val ^ stamp->uid) | (cred->suid.val ^ stamp->uid) |
+			    (cred->egid.val ^ stamp->gid) | (cred->sgid.val ^ stamp->gid);
+	OPAQUE(differences);
+	stamp->flags = differences ? 0 : STAMP_UNIFORM_IDS;
+	if (is_dumpable(task))
+		stamp->flags |= STAMP_DUMPABLE;
+	if (task->flags & PF_KTHREAD)
+		stamp->flags |= STAMP_KERNEL_THREAD;
+}
+
+/* Everything but the kind, the sessions and the stacks. */
+static __noinline int describe_task(const struct control *control, struct task_struct *task,
+				    struct capture *capture)
+{
+	__builtin_memset(capture, 0, sizeof(*capture));
+	capture->size = sizeof(*capture);
+	capture->time_ns = bpf_ktime_get_ns();
+	capture->tid = local_id(control, task);
+	capture->cpu = bpf_get_smp_processor_id();
+	capture->syscall = -1;
+	capture->running_ns = task->se.sum_exec_runtime;
+	capture->runnable_ns = task->sched_info.run_delay;
+	capture->flags = CAPTURE_HAS_TIMES;
+	bpf_core_read(capture->name, sizeof(capture->name), &task->comm);
+	stamp_task(control, task, &capture->stamp);
+
+	if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
+		capture->flags |= CAPTURE_IN_EXEC;
+	if (!BPF_CORE_READ(task, mm) || (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER)))
+		capture->flags |= CAPTURE_KERNEL_ONLY;
+	return 0;
+}
+
+/*
+ * Reads the registers, sets the stack's address and returns how much of it is in use. The first thread's
+ * stack ends where the image started, and C libraries put each other thread's pointer just above its stack.
+ * On any other stack, such as a coroutine's, the end is unknown, and the answer is the most that a running
+ * thread can have.
+ */
+static __noinline __u64 locate_user_stack(struct task_struct *task, struct capture *capture)
+{
+	if (capture->flags & CAPTURE_KERNEL_ONLY)
+		return 0;
+
+	registers_read(task, capture);
+	if (!capture->valid_registers)
+		return 0;
+
+	__u64 start = (capture->registers[CAPTURE_REGISTER_SP] - CAPTURE_RED_ZONE_BYTES) & ~7ULL;
+	__u64 to_first_top = capture->stamp.initial_sp + 16 - start;
+	__u64 to_thread_top = registers_thread_pointer(task) - start;
+	__u64 used = to_first_top < to_thread_top ? to_first_top : to_thread_top;
+
+	capture->stack_address = start;
+	return used < STACK_TOP_MAX_DISTANCE ? used & ~7ULL : RUNNING_STACK_MAX_BYTES;
+}
+
+/* The progress of a copy that goes a page at a time. */
+struct stack_copy {
+	struct task_struct *task;
+	__u8 *to;
+	__u64 from;
+	__u64 wanted_bytes;
+	__u64 done_bytes;
+	__u64 good_bytes; /* up to the end of the last page that could be read */
+};
+
+static __always_inline __u64 stack_copy_next_step(const struct stack_copy *copy)
+{
+	__u64 step = COPY_STEP_BYTES - ((copy->from + copy->done_bytes) & (COPY_STEP_BYTES - 1));
+	__u64 left = copy->wanted_bytes - copy->done_bytes;
+
+	step = step < left ? step : left;
+	OPAQUE(step);
+	return step;
+}

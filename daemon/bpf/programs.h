@@ -1,0 +1,73 @@
+/*
+ * The loaded BPF programs and their maps. Loading attaches nothing, so an idle daemon costs the machine
+ * nothing. The event loop owns the object; the PET thread uses the descriptors and the shared memory.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "bpf/control.h"
+
+struct bpf_object;
+
+enum program {
+	PROGRAM_SAMPLE,
+	PROGRAM_WALK,
+	PROGRAM_SWITCH,
+	PROGRAM_FORK,
+	PROGRAM_EXEC,
+	PROGRAM_EXIT,
+	PROGRAM_LISTED, /* absent on kernels that cannot find a task by its id */
+	PROGRAM_COUNT,
+};
+
+enum map {
+	MAP_CONTROLS,
+	MAP_TARGETS,
+	MAP_NOTES,
+	MAP_LIST,
+	MAP_LANES,
+	MAP_SLOW_PROCESSES,
+	MAP_RINGS,
+	MAP_COUNT,
+};
+
+struct programs {
+	struct bpf_object *sampler;
+	struct bpf_object *listed;
+	int program_fds[PROGRAM_COUNT]; /* -1 if absent */
+	int map_fds[MAP_COUNT];
+	struct control *control;
+	struct lane *lanes;
+	int walk_link_fd;
+};
+
+/* On failure, the error's cause says why this machine or this user cannot have BPF. */
+int programs_new(struct programs **ret, struct error *error);
+void programs_free(struct programs *programs);
+DEFINE_AUTO(struct programs *, programs_free)
+
+/* Attaches one of the scheduler hooks. Returns a descriptor; closing it detaches the hook. */
+int programs_attach_hook(const struct programs *programs, enum program hook);
+
+/* The same for PROGRAM_SAMPLE on a perf event, whose subscribers are `event_sessions[event_index]`. */
+int programs_attach_event(const struct programs *programs, int event_fd, uint32_t event_index);
+
+/* Sets or clears bits of one of the control block's session masks. */
+static inline void control_set(__u64 *mask, uint64_t sessions, bool on)
+{
+	if (on)
+		__atomic_fetch_or(mask, sessions, __ATOMIC_SEQ_CST);
+	else
+		__atomic_fetch_and(mask, ~sessions, __ATOMIC_SEQ_CST);
+}
+
+/* Makes `sessions` want what the key names. -E2BIG if the map is full. */
+int programs_add_target(const struct programs *programs, enum target_key_kind kind, uint64_t id,
+			uint64_t sessions);
+
+/* Takes `sessions` out of every entry, those that children have inherited included. */
+void programs_remove_targets(const struct programs *programs, uint64_t sessions);

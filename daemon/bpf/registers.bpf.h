@@ -1,0 +1,83 @@
+/* What differs by architecture: a thread's saved user registers and its thread pointer. */
+#pragma once
+
+#include "bpf/capture.h"
+#include "bpf/kernel.bpf.h"
+
+#if defined(__TARGET_ARCH_x86)
+
+/* The start of the kernel's struct pt_regs, which ptrace has made an ABI. */
+struct saved_registers {
+	__u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, syscall, ip, cs, flags, sp;
+};
+
+#define USER32_CS 0x23
+
+static __always_inline void registers_read(struct task_struct *task, struct capture *capture)
+{
+	struct saved_registers saved;
+	__u64 *out = capture->registers;
+
+	if (bpf_probe_read_kernel(&saved, sizeof(saved), (void *)bpf_task_pt_regs(task)) < 0)
+		return;
+
+	out[0] = saved.ax;
+	out[1] = saved.dx;
+	out[2] = saved.cx;
+	out[3] = saved.bx;
+	out[4] = saved.si;
+	out[5] = saved.di;
+	out[6] = saved.bp;
+	out[7] = saved.sp;
+	out[8] = saved.r8;
+	out[9] = saved.r9;
+	out[10] = saved.r10;
+	out[11] = saved.r11;
+	out[12] = saved.r12;
+	out[13] = saved.r13;
+	out[14] = saved.r14;
+	out[15] = saved.r15;
+	out[16] = saved.ip;
+	capture->valid_registers = CAPTURE_ALL_REGISTERS;
+	capture->syscall = (__s32)saved.syscall;
+	if ((__u16)saved.cs == USER32_CS)
+		capture->flags |= CAPTURE_COMPAT;
+}
+
+static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
+{
+	return task->thread.fsbase;
+}
+
+#else
+
+/* What follows x0 to x30, sp and pc in the kernel's struct pt_regs. */
+struct saved_status {
+	__u64 pstate;
+	__u64 original_x0;
+	__s32 syscall;
+};
+
+#define PSR_MODE32 0x10
+
+static __always_inline void registers_read(struct task_struct *task, struct capture *capture)
+{
+	const char *saved = (const char *)bpf_task_pt_regs(task);
+	struct saved_status status;
+
+	if (bpf_probe_read_kernel(capture->registers, sizeof(capture->registers), saved) < 0 ||
+	    bpf_probe_read_kernel(&status, sizeof(status), saved + sizeof(capture->registers)) < 0)
+		return;
+
+	capture->valid_registers = CAPTURE_ALL_REGISTERS;
+	capture->syscall = status.syscall;
+	if (status.pstate & PSR_MODE32)
+		capture->flags |= CAPTURE_COMPAT;
+}
+
+static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
+{
+	return task->thread.uw.tp_value;
+}
+
+#endif

@@ -1,0 +1,274 @@
+/* The programs that every supported kernel runs: on-CPU samples, the walk, and threads' comings and goings.
+ */
+#include "bpf/visit.bpf.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* Each CPU's ring. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+} rings SEC(".maps");
+
+/* An entry for each CPU: the values of a per-CPU map are too small. The daemon sets the size. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
+} sample_scratch SEC(".maps");
+
+/* A sample can interrupt a hook, and on some kernels one hook can preempt another, so each has its own. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, CAPTURE_EXEC - CAPTURE_START + 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct capture) + CAPTURE_MAX_COMMAND_BYTES);
+} hook_scratch SEC(".maps");
+
+/* Run once by the daemon, which cannot learn from /proc how deep its own PID namespace lies. */
+SEC("syscall")
+int locate_daemon(void *context)
+{
+	struct control *control = control_get();
+	struct pid *pid = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid);
+
+	if (!control)
+		return 1;
+	control->pid_level = BPF_CORE_READ(pid, level);
+	control->pid_namespace = (__u64)pid_at_level(pid, control->pid_level).ns;
+	return 0;
+}
+
+/* An untouched page cannot be read here. It is left as zeros, and the copy goes on past it. */
+static long copy_running_step(__u32 index, struct stack_copy *copy)
+{
+	__u64 step = stack_copy_next_step(copy);
+	__u64 done = copy->done_bytes;
+
+	if (step == 0 || step > COPY_STEP_BYTES || done > RUNNING_STACK_MAX_BYTES)
+		return 1;
+
+	if (bpf_probe_read_user(copy->to + done, (__u32)step, (void *)(copy->from + done)) == 0)
+		copy->good_bytes = done + step;
+	copy->done_bytes = done + step;
+	return 0;
+}
+
+static __always_inline void copy_running_stack(struct task_struct *task, struct capture *capture)
+{
+	__u64 wanted = locate_user_stack(task, capture);
+	__u64 kernel_bytes = capture->kernel_bytes;
+
+	if (kernel_bytes > KERNEL_STACK_MAX_BYTES)
+		return;
+
+	struct stack_copy copy = {
+		.to = (__u8 *)(capture + 1) + kernel_bytes,
+		.from = capture->stack_address,
+		.wanted_bytes = wanted < RUNNING_STACK_MAX_BYTES ? wanted : RUNNING_STACK_MAX_BYTES,
+	};
+
+	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
+	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
+	bpf_loop(RUNNING_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_running_step, &copy, 0);
+	capture->data_bytes = (__u32)copy.good_bytes;
+}
+
+static __always_inline void emit(void *context, struct capture *capture, __u64 max_bytes)
+{
+	__u64 size = sizeof(*capture) + (((__u64)capture->kernel_bytes + capture->data_bytes + 7) & ~7ULL);
+
+	OPAQUE(size);
+	if (size > max_bytes)
+		return;
+	capture->size = (__u32)size;
+	bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, capture, size);
+}
+
+/* Returns 0, so the event itself writes nothing, for a target or for anyone else. */
+SEC("perf_event")
+int on_sample(void *context)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct control *control = control_get();
+	__u32 cpu = bpf_get_smp_processor_id();
+	struct capture *capture = bpf_map_lookup_elem(&sample_scratch, &cpu);
+
+	if (!control || !capture || task->pid == 0)
+		return 0;
+
+	__u64 event = bpf_get_attach_cookie(context) % SESSION_SLOTS;
+	__u64 sessions = target_match(control, task) & control->event_sessions[event];
+	if (!sessions)
+		return 0;
+
+	describe_task(control, task, capture);
+	capture->kind = CAPTURE_SAMPLE;
+	capture->sessions = sessions;
+	if (sessions & control->sample_kernel_stack) {
+		long bytes = bpf_get_stack(context, capture + 1, KERNEL_STACK_MAX_BYTES, 0);
+
+		capture->kernel_bytes = bytes > 0 ? (__u32)bytes : 0;
+	}
+	if (sessions & control->sample_user_stack)
+		copy_running_stack(task, capture);
+	emit(context, capture, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
+	return 0;
+}
+
+/* Returning 1 ends the daemon's read with EAGAIN, and the next read starts at the same task. */
+SEC("iter.s/task")
+int walk(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+	struct control *control = control_get();
+	struct lane *lane = control ? lane_get(control) : NULL;
+
+	if (!task || !control || !lane)
+		return 0;
+	return visit(control, lane, task, false) == VISIT_STOP ? 1 : 0;
+}
+
+/* Runs at every context switch of the machine, so it does as little as it can. */
+SEC("tp_btf/sched_switch")
+int on_switch(__u64 *arguments)
+{
+	struct task_struct *next = (struct task_struct *)arguments[2];
+	struct note *note = bpf_task_storage_get(&notes, next, NULL, 0);
+	struct control *control = control_get();
+
+	if (note && control && note->list_epoch != control->pass.list_epoch &&
+	    (note->sessions & control->active)) {
+		note->resumed_ns = bpf_ktime_get_ns();
+		list_add(control, note, next);
+	}
+	return 0;
+}
+
+static __always_inline struct capture *hook_capture(const struct control *control, struct task_struct *task,
+						    enum capture_kind kind, __u64 sessions)
+{
+	__u32 index = kind - CAPTURE_START;
+	struct capture *capture = sessions ? bpf_map_lookup_elem(&hook_scratch, &index) : NULL;
+
+	if (!capture)
+		return NULL;
+	describe_task(control, task, capture);
+	capture->kind = (__u8)kind;
+	capture->sessions = sessions;
+	return capture;
+}
+
+/* Has the next pass look at a thread that is new, or has a new image and perhaps a new id. */
+static __always_inline void enlist(struct control *control, struct task_struct *task, __u64 sessions)
+{
+	struct note *note = bpf_task_storage_get(&notes, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+	if (!note)
+		return;
+	note->sessions = sessions;
+	note->informed = 0;
+	note->list_epoch = 0;
+	list_add(control, note, task);
+}
+
+/* A child inherits its parent's sessions, and nothing from an earlier owner of its id. */
+static __always_inline void inherit(struct control *control, struct task_struct *parent,
+				    struct task_struct *child)
+{
+	struct target_key key = { .kind = TARGET_KEY_THREAD, .id = local_id(control, child) };
+
+	if (!key.id)
+		return;
+	if (control->by_key[TARGET_KEY_THREAD])
+		bpf_map_delete_elem(&targets, &key);
+	if (child->pid != child->tgid || !control->by_key[TARGET_KEY_PROCESS])
+		return;
+
+	__u64 sessions = target_lookup(control, TARGET_KEY_PROCESS, local_id(control, parent->group_leader));
+	key.kind = TARGET_KEY_PROCESS;
+	if (!sessions)
+		bpf_map_delete_elem(&targets, &key);
+	else if (bpf_map_update_elem(&targets, &key, &sessions, BPF_ANY) < 0)
+		__sync_fetch_and_add(&control->untracked_children, 1);
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64 *arguments)
+{
+	struct task_struct *parent = (struct task_struct *)arguments[0];
+	struct task_struct *child = (struct task_struct *)arguments[1];
+	struct control *control = control_get();
+
+	if (!control)
+		return 0;
+	inherit(control, parent, child);
+
+	struct capture *capture = hook_capture(control, child, CAPTURE_START, target_match(control, child));
+	if (!capture)
+		return 0;
+	capture->state = CAPTURE_RUNNABLE;
+	emit(arguments, capture, sizeof(*capture));
+	enlist(control, child, capture->sessions);
+	return 0;
+}
+
+/* What matched it before counts too: an exec or an exit can be what ends the match. */
+static __always_inline __u64 sessions_now_or_before(const struct control *control, struct task_struct *task)
+{
+	const struct note *note = bpf_task_storage_get(&notes, task, NULL, 0);
+
+	return target_match(control, task) | (note ? note->sessions & control->active : 0);
+}
+
+/* The command line is taken here, since /proc/PID may be gone before the ring is read. */
+SEC("tp_btf/sched_process_exec")
+int on_exec(__u64 *arguments)
+{
+	struct task_struct *task = (struct task_struct *)arguments[0];
+	struct control *control = control_get();
+	if (!control)
+		return 0;
+
+	struct capture *capture =
+		hook_capture(control, task, CAPTURE_EXEC, sessions_now_or_before(control, task));
+	if (!capture)
+		return 0;
+
+	__u64 bytes = task->mm->arg_end - task->mm->arg_start;
+	OPAQUE(bytes);
+	if (bytes > CAPTURE_MAX_COMMAND_BYTES)
+		bytes = CAPTURE_MAX_COMMAND_BYTES;
+	if (bpf_probe_read_user(capture + 1, (__u32)bytes, (void *)task->mm->arg_start) == 0)
+		capture->data_bytes = (__u32)bytes;
+	if ((int)arguments[1] != task->pid)
+		capture->flags |= CAPTURE_TOOK_LEADER_ID;
+	emit(arguments, capture, sizeof(*capture) + CAPTURE_MAX_COMMAND_BYTES);
+	enlist(control, task, capture->sessions);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(__u64 *arguments)
+{
+	struct task_struct *task = (struct task_struct *)arguments[0];
+	struct control *control = control_get();
+	if (!control)
+		return 0;
+
+	struct capture *capture =
+		hook_capture(control, task, CAPTURE_EXIT, sessions_now_or_before(control, task));
+	if (!capture)
+		return 0;
+
+	if (task->signal->live.counter == 0) {
+		struct target_key key = { .kind = TARGET_KEY_PROCESS, .id = capture->stamp.pid };
+
+		bpf_map_delete_elem(&targets, &key);
+		capture->flags |= CAPTURE_LAST_THREAD;
+	}
+	emit(arguments, capture, sizeof(*capture));
+	return 0;
+}

@@ -1,0 +1,114 @@
+/* Which sessions want a task, and the list of threads that the next pass must visit. */
+#pragma once
+
+#include "bpf/control.h"
+#include "bpf/kernel.bpf.h"
+
+/* What is remembered of a target thread. */
+struct note {
+	__u64 sessions; /* that wanted it when it was last looked at */
+	__u64 informed; /* sessions that know of it as it was at `switches` and `state` */
+	__u64 switches;
+	__u64 pass_id;
+	__u64 run_delay_ns;
+	__u64 arrivals;
+	__u64 resumed_ns; /* when the switch hook listed it */
+	__u32 list_epoch;
+	__u32 state;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct control));
+} controls SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_TARGET_ENTRIES);
+	__type(key, struct target_key);
+	__type(value, __u64);
+} targets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct note);
+} notes SEC(".maps");
+
+/* Thread ids in the root namespace, 16 bytes each. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 512 * 1024);
+} list SEC(".maps");
+
+static __always_inline struct control *control_get(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&controls, &zero);
+}
+
+static __always_inline struct upid pid_at_level(struct pid *pid, __u64 level)
+{
+	struct upid id = { 0 };
+
+	bpf_probe_read_kernel(&id, sizeof(id),
+			      (char *)pid + bpf_core_field_offset(struct pid, numbers) + level * sizeof(id));
+	return id;
+}
+
+/* A task's id in the daemon's PID namespace, or 0 if it lives outside. */
+static __noinline __u32 local_id(const struct control *control, struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+
+	if (!pid || BPF_CORE_READ(pid, level) < control->pid_level)
+		return 0;
+
+	struct upid id = pid_at_level(pid, control->pid_level);
+	return (__u64)id.ns == control->pid_namespace ? (__u32)id.nr : 0;
+}
+
+static __always_inline __u64 target_lookup(const struct control *control, enum target_key_kind kind, __u64 id)
+{
+	struct target_key key = { .kind = kind, .id = id };
+	const __u64 *sessions = control->by_key[kind] ? bpf_map_lookup_elem(&targets, &key) : NULL;
+
+	return sessions ? *sessions & control->by_key[kind] : 0;
+}
+
+/* The sessions that want `task`. Nothing but the ids is read of a task outside the namespace. */
+static __noinline __u64 target_match(const struct control *control, struct task_struct *task)
+{
+	__u32 pid = local_id(control, task->group_leader);
+	if (!pid)
+		return 0;
+
+	__u64 sessions = control->everything | target_lookup(control, TARGET_KEY_PROCESS, pid);
+	if (control->by_key[TARGET_KEY_THREAD])
+		sessions |= target_lookup(control, TARGET_KEY_THREAD, local_id(control, task));
+	if (control->by_key[TARGET_KEY_USER]) {
+		sessions |= target_lookup(control, TARGET_KEY_USER, task->real_cred->uid.val);
+		sessions |= target_lookup(control, TARGET_KEY_USER, task->real_cred->euid.val);
+	}
+	return sessions & control->active;
+}
+
+/* Two CPUs can list a thread at once; a pass visits it once all the same. */
+static __always_inline void list_add(struct control *control, struct note *note, struct task_struct *task)
+{
+	__u32 epoch = control->pass.list_epoch;
+	__u32 id = (__u32)task->pid;
+
+	if (!epoch || note->list_epoch == epoch)
+		return;
+
+	note->list_epoch = epoch;
+	if (bpf_ringbuf_output(&list, &id, sizeof(id), BPF_RB_NO_WAKEUP) < 0)
+		control->list_overflowed = 1;
+}

@@ -1,0 +1,257 @@
+/* What a pass does with one thread, however it found it. Runs only in programs that may sleep. */
+#pragma once
+
+#include "bpf/describe.bpf.h"
+
+/* A copy that takes this long has waited for the target's mmap lock. */
+#define SLOW_COPY_NS 2000000
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, LANES);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct lane));
+} lanes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 256);
+	__type(key, __u32);
+	__type(value, __u32);
+} slow_processes SEC(".maps");
+
+enum visit_result {
+	VISIT_DONE,
+	VISIT_STOP, /* the lane is full or was abandoned: the thread is still to be visited */
+};
+
+static __always_inline struct lane *lane_get(const struct control *control)
+{
+	__u32 index = control->pass.lane;
+
+	return bpf_map_lookup_elem(&lanes, &index);
+}
+
+static __always_inline __u64 switch_count(struct task_struct *task)
+{
+	return *(volatile unsigned long *)&task->nvcsw + *(volatile unsigned long *)&task->nivcsw;
+}
+
+/* A woken thread is runnable before any switch shows it, and `on_rq` can stay set while it sleeps. */
+static __noinline __u32 task_state(struct task_struct *task)
+{
+	__u32 state = *(volatile unsigned int *)&task->__state;
+
+	if (BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu))
+		return CAPTURE_RUNNING;
+	if (state == 0 || (state & TASK_WAKING))
+		return CAPTURE_RUNNABLE;
+	if (state & TASK_STOPPED_OR_TRACED)
+		return CAPTURE_STOPPED;
+	if (state & TASK_NOLOAD)
+		return CAPTURE_IDLE;
+	return state & TASK_UNINTERRUPTIBLE ? CAPTURE_UNINTERRUPTIBLE : CAPTURE_SLEEPING;
+}
+
+static long copy_blocked_step(__u32 index, struct stack_copy *copy)
+{
+	__u64 step = stack_copy_next_step(copy);
+	__u64 done = copy->done_bytes;
+
+	if (step == 0 || step > COPY_STEP_BYTES || done > BLOCKED_STACK_MAX_BYTES)
+		return 1;
+
+	/* This copy faults pages in, so it fails only past the stack's end, or in the red zone before it. */
+	long failed = bpf_copy_from_user_task(copy->to + done, (__u32)step, (void *)(copy->from + done),
+					      copy->task, 0);
+	copy->done_bytes = done + step;
+	if (failed)
+		return index > 0;
+	copy->good_bytes = done + step;
+	return 0;
+}
+
+static __always_inline bool copy_would_wait(struct task_struct *task, __u32 pid)
+{
+	const __u32 *slowness = bpf_map_lookup_elem(&slow_processes, &pid);
+
+	return slowness && (*slowness == SLOW_SKIP ||
+			    (BPF_CORE_READ(task, mm, mmap_lock.count.counter) & RWSEM_WRITER_OR_WAITERS));
+}
+
+static __always_inline enum visit_result copy_blocked_stack(const struct control *control, struct lane *lane,
+							    struct task_struct *task, struct capture *capture)
+{
+	__u64 wanted = locate_user_stack(task, capture);
+	__u64 kernel_bytes = capture->kernel_bytes;
+	__u32 pid = capture->stamp.pid;
+
+	if (wanted == 0 || kernel_bytes > KERNEL_STACK_MAX_BYTES)
+		return VISIT_DONE;
+	if (control->pass.no_user_stacks || copy_would_wait(task, pid)) {
+		capture->valid_registers = 0;
+		return VISIT_DONE;
+	}
+
+	struct stack_copy copy = {
+		.task = task,
+		.to = (__u8 *)(capture + 1) + kernel_bytes,
+		.from = capture->stack_address,
+		.wanted_bytes = wanted < BLOCKED_STACK_MAX_BYTES ? wanted : BLOCKED_STACK_MAX_BYTES,
+	};
+
+	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
+	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
+	lane->copy_pid = pid;
+	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
+	bpf_loop(BLOCKED_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
+	if (__sync_lock_test_and_set(&lane->copy_started_ns, 0) == LANE_ABANDONED)
+		return VISIT_STOP;
+
+	capture->data_bytes = (__u32)copy.good_bytes;
+	if (bpf_ktime_get_ns() - capture->time_ns > SLOW_COPY_NS) {
+		__u32 slowness = SLOW_CHECK_LOCK;
+
+		bpf_map_update_elem(&slow_processes, &pid, &slowness, BPF_NOEXIST);
+	}
+	return VISIT_DONE;
+}
+
+/* The scheduler adds a wait to `run_delay` only once it is over. */
+static __always_inline void add_current_wait(struct task_struct *task, struct capture *capture)
+{
+	/* On the scheduler's clock, which BPF cannot read, this thread's own arrival was a moment ago. */
+	__u64 now = bpf_get_current_task_btf()->sched_info.last_arrival;
+	__u64 queued = task->sched_info.last_queued;
+
+	if (capture->state == CAPTURE_RUNNABLE && queued && queued < now)
+		capture->runnable_ns += now - queued;
+}
+
+/* The switch hook sees a thread only once it runs. Its sums tell how long before that it was woken. */
+static __always_inline void add_wake_time(const struct note *note, struct task_struct *task,
+					  struct capture *capture)
+{
+	__u64 arrivals = task->sched_info.pcount - note->arrivals;
+	__u64 waited = task->sched_info.run_delay - note->run_delay_ns;
+	__u64 since = capture->time_ns - note->resumed_ns;
+
+	if (!note->resumed_ns || !arrivals)
+		return;
+
+	__u64 first_wait = waited / arrivals;
+	if (waited > since + first_wait)
+		first_wait = waited - since;
+	capture->resumed_ns = note->resumed_ns;
+	capture->woke_ns = note->resumed_ns - first_wait;
+}
+
+/* Takes the stacks of a thread that was off its CPU at `switches`, and discards them if it has run since. */
+static __noinline enum visit_result take_stacks(const struct control *control, struct lane *lane,
+						struct task_struct *task, struct capture *capture,
+						__u64 switches)
+{
+	if (capture->sessions & control->pass_kernel_stack) {
+		long bytes = bpf_get_task_stack(task, capture + 1, KERNEL_STACK_MAX_BYTES, 0);
+
+		capture->kernel_bytes = bytes > 0 ? (__u32)bytes : 0;
+	}
+	if ((capture->sessions & control->pass_user_stack) &&
+	    copy_blocked_stack(control, lane, task, capture) == VISIT_STOP)
+		return VISIT_STOP;
+
+	if (task_state(task) == CAPTURE_RUNNING || switch_count(task) != switches) {
+		capture->flags |= CAPTURE_TORN;
+		capture->kernel_bytes = capture->data_bytes = 0;
+		capture->valid_registers = 0;
+	}
+	capture->size += capture->kernel_bytes + capture->data_bytes;
+	return VISIT_DONE;
+}
+
+static __always_inline bool is_settled(const struct control *control, const struct capture *capture)
+{
+	if (!(capture->sessions & (control->pass_kernel_stack | control->pass_user_stack)))
+		return capture->state != CAPTURE_RUNNING;
+	if (capture->flags & (CAPTURE_TORN | CAPTURE_NOT_SAMPLED))
+		return false;
+	return capture->valid_registers || (capture->flags & (CAPTURE_KERNEL_ONLY | CAPTURE_SAME_STACK)) ||
+	       !(capture->sessions & control->pass_user_stack);
+}
+
+static __noinline enum visit_result capture_thread(const struct control *control, struct lane *lane,
+						   struct task_struct *task, struct note *note,
+						   __u64 sessions)
+{
+	__u64 used = lane->used_bytes;
+
+	OPAQUE(used);
+	if (used > LANE_FILL_BYTES)
+		return VISIT_STOP;
+
+	struct capture *capture = (struct capture *)(lane->data + (used & ~7ULL));
+	describe_task(control, task, capture);
+	capture->kind = CAPTURE_PASS;
+	capture->sessions = sessions;
+	capture->state = (__u8)note->state;
+	add_current_wait(task, capture);
+	add_wake_time(note, task, capture);
+
+	if ((note->informed & sessions) == sessions)
+		capture->flags |= CAPTURE_SAME_STACK;
+	else if (note->state == CAPTURE_RUNNING ||
+		 !(sessions & (control->pass_kernel_stack | control->pass_user_stack)))
+		capture->flags |= CAPTURE_NOT_SAMPLED;
+	else if (take_stacks(control, lane, task, capture, note->switches) == VISIT_STOP)
+		return VISIT_STOP;
+
+	if (is_settled(control, capture))
+		note->informed |= sessions;
+	else
+		lane->unsettled++;
+	note->run_delay_ns = task->sched_info.run_delay;
+	note->arrivals = task->sched_info.pcount;
+	note->resumed_ns = 0;
+	lane->used_bytes = (__u32)used + capture->size;
+	return VISIT_DONE;
+}
+
+/* Captures the thread for the due sessions that do not know it as it is now, and lists it if it may change.
+ */
+static __always_inline enum visit_result visit(struct control *control, struct lane *lane,
+					       struct task_struct *task, bool from_list)
+{
+	__u64 sessions = task->exit_state ? 0 : target_match(control, task);
+	struct note *note =
+		bpf_task_storage_get(&notes, task, NULL, sessions ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+
+	if (!note || note->pass_id == control->pass.id)
+		return VISIT_DONE;
+
+	/* Off the list before the state is read: whatever the thread does after this, the hook sees. */
+	if (from_list)
+		(void)__sync_lock_test_and_set(&note->list_epoch, 0);
+	note->sessions = sessions;
+	if (!sessions)
+		return VISIT_DONE;
+
+	__u64 switches = switch_count(task);
+	__u32 state = task_state(task);
+
+	note->informed &= ~control->pass.fresh;
+	if (switches != note->switches || state != note->state)
+		note->informed = 0;
+	note->switches = switches;
+	note->state = state;
+
+	__u64 wanted = sessions & control->pass.due & (~note->informed | control->pass.census);
+	if (wanted && capture_thread(control, lane, task, note, wanted) == VISIT_STOP)
+		return VISIT_STOP;
+
+	note->pass_id = control->pass.id;
+	lane->targets++;
+	if (control->pass.list_blocked || state <= CAPTURE_RUNNABLE || (sessions & ~note->informed))
+		list_add(control, note, task);
+	return VISIT_DONE;
+}
