@@ -1,0 +1,3 @@
+add_library(perfmond_pet STATIC
+  access.c)
+target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

@@ -1,0 +1,34 @@
+/* One look at every target thread, whichever way it is taken. Passes run on a PET thread. */
+#pragma once
+
+#include <stdint.h>
+
+enum pass_method {
+	PASS_WALK,
+	PASS_POLL,
+	PASS_SWITCH_HOOK,
+	PASS_PROCFS,
+	PASS_SUSPEND,
+};
+
+/* Masks of sessions. */
+struct pass_request {
+	uint64_t due;       /* capture the threads that have changed since these last heard of them */
+	uint64_t fresh;     /* of those: capture every thread, with its stacks */
+	uint64_t census;    /* of those: capture the unchanged threads too, as CAPTURE_SAME_STACK */
+	uint64_t period_ns; /* the shortest of any subscriber */
+};
+
+struct pass_result {
+	enum pass_method method;
+	uint32_t threads;   /* captured */
+	uint32_t unsettled; /* of those, the ones without the stacks that were wanted: running, or torn */
+};
+
+/* A way to take passes. It submits its captures to the inbox before `run` returns. */
+struct pass_taker {
+	void (*run)(void *context, const struct pass_request *request, struct pass_result *result);
+	/* The last subscriber has left. May be NULL. */
+	void (*rest)(void *context);
+	void *context;
+};

@@ -1,0 +1,19 @@
+/*
+ * Keeps a sampling clock from locking step with periodic work. Setting an event's period restarts its timer,
+ * so doing that every few ticks, at a moment of the drain's jittered choosing, gives it a new phase.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/random.h"
+
+/* A zeroed one is due at once. */
+struct dither {
+	uint64_t restarted_ns;
+	uint64_t due_ns;
+	struct random random;
+};
+
+/* The period to set now, for a clock that should average `period_ns`, or 0 to leave it alone. */
+uint64_t dither_step(struct dither *dither, uint64_t period_ns, uint64_t now_ns);

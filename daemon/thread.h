@@ -1,0 +1,18 @@
+/* Starting the daemon's threads, and waking one from another. */
+#pragma once
+
+#include <pthread.h>
+
+/* The thread has every signal blocked. `name` has at most 15 bytes. */
+int thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *ret);
+
+/*
+ * Has the calling thread, and those that it starts, get a CPU soon after they wake. A sampler that waits
+ * its turn would look only at the moments when the target lets go. Without privilege it does what it can.
+ */
+void thread_make_prompt(void);
+
+/* A bell is a non-blocking eventfd: readable from when it is rung until it is silenced. */
+int bell_new(void);
+void bell_ring(int bell_fd);
+void bell_silence(int bell_fd);
