@@ -1,0 +1,21 @@
+# Programs with known answers, built as distributions build theirs: -O2, no frame pointers, no debug data.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
+
+function(workload name source)
+  add_executable(workload_${name} ${source}.c)
+  set_target_properties(workload_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_compile_definitions(workload_${name} PRIVATE _GNU_SOURCE ${ARGN})
+  # A tail call would take its caller off the stack, and the tests name every caller.
+  target_compile_options(workload_${name} PRIVATE
+    -O2 -g0 -fomit-frame-pointer -fno-optimize-sibling-calls
+    -Wall -Wextra -Wconversion $<$<BOOL:${PERFMOND_WERROR}>:-Werror>)
+  target_link_libraries(workload_${name} PRIVATE Threads::Threads)
+endfunction()
+
+foreach(name contend crowd leader_gone lock_holder lockstep secretive shares sleepers spawner)
+  workload(${name} ${name})
+endforeach()
+
+# The same code at the same offsets under two sets of names: reading the wrong file gives the wrong name.
+workload(alpha twin WORK=alpha_work WAIT=alpha_wait)
+workload(omega twin WORK=omega_work WAIT=omega_wait)
