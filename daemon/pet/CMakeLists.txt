@@ -1,3 +1,5 @@
 add_library(perfmond_pet STATIC
-  access.c)
+  access.c
+  stamp.c
+  task_files.c)
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)
