@@ -1,0 +1,56 @@
+/*
+ * One method call, from its arrival to its last reply. Its connection owns it, and runs no other call
+ * meanwhile. Only the event loop's thread may touch it.
+ *
+ * No function here blocks or runs a callback: callbacks come from the event loop. A reply that cannot be
+ * queued, for lack of memory or past CONNECTION_MAX_QUEUED_BYTES, ends the connection soon after, so
+ * there is no result to check. Replies to a oneway call are dropped.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "server/connection.h"
+#include "server/peer.h"
+
+struct call;
+
+enum reply_kind {
+	REPLY_LAST,      /* finishes the call: its pointer is dead afterwards */
+	REPLY_CONTINUES, /* only if call_wants_more() */
+};
+
+struct call_callbacks {
+	/* The connection has gone. Forget the call without answering; it is dead afterwards. Required. */
+	void (*cancelled)(struct call *call, void *userdata);
+	/* All that was queued on the connection is now in its socket. May be NULL. */
+	void (*drained)(struct call *call, void *userdata);
+};
+
+struct connection *call_connection(const struct call *call);
+
+/* Lasts as long as the connection. */
+const struct peer *call_peer(const struct call *call);
+
+bool call_wants_more(const struct call *call);
+
+/* Leaves the call open after its handler has returned. It may be called again, to hand the call on. */
+void call_keep(struct call *call, const struct call_callbacks *callbacks, void *userdata);
+
+/* Takes the reference to the object `parameters`. NULL, as from a failed json_pack(), counts as no memory. */
+void call_reply(struct call *call, enum reply_kind kind, json_t *parameters);
+
+/* The same with ready-made JSON: the `count` pieces, joined, are one object without a NUL in it. */
+struct reply_piece {
+	const void *text;
+	size_t size;
+};
+void call_reply_text(struct call *call, enum reply_kind kind, const struct reply_piece *pieces, size_t count);
+
+/* Finishes the call with an empty reply. */
+void call_succeed(struct call *call);
+
+/* Finishes the call with an error, also in the middle of a stream. */
+void call_fail(struct call *call, const struct error *error);

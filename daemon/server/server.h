@@ -1,0 +1,43 @@
+/*
+ * The Varlink server: accepts connections on an event loop and hands their calls to interfaces. It never
+ * blocks, except in server_flush(). Only the event loop's thread may touch it.
+ *
+ * To shut down: server_stop(); finish the kept calls, running the loop if that takes time; server_flush();
+ * server_free(); and only then free what the interfaces' userdata points to.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <systemd/sd-event.h>
+
+#include "base/cleanup.h"
+#include "server/interface.h"
+
+#define SERVER_MAX_CONNECTIONS 4096
+/* So that one user cannot lock out the others. Root is not held to it, and has places kept for it. */
+#define SERVER_MAX_CONNECTIONS_PER_USER 1024
+#define SERVER_CONNECTIONS_KEPT_FOR_ROOT 64
+
+struct server;
+
+enum server_audience {
+	SERVER_FOR_EVERYONE,
+	SERVER_FOR_OWN_USER,
+};
+
+/* `listen_fd` is borrowed, listening and non-blocking. The server offers org.varlink.service from the start.
+ */
+int server_new(sd_event *event, int listen_fd, enum server_audience audience, struct server **ret);
+
+/* Closes every connection, which cancels kept calls and runs close hooks. */
+void server_free(struct server *server);
+DEFINE_AUTO(struct server *, server_free)
+
+/* `userdata` is passed to the interface's handlers. */
+int server_add_interface(struct server *server, const struct interface *interface, void *userdata);
+
+/* Takes no more connections or calls. Kept calls can still be answered. */
+void server_stop(struct server *server);
+
+/* Waits until every queued reply is in its socket, or for `timeout_ns`. Runs no callback. */
+void server_flush(struct server *server, uint64_t timeout_ns);
