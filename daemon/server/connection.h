@@ -5,7 +5,7 @@
 
 #include "server/peer.h"
 
-#define CONNECTION_MAX_MESSAGE_BYTES ((size_t)1024 * 1024)
+#define CONNECTION_MAX_MESSAGE_BYTES ((size_t)256 * 1024)
 #define CONNECTION_MAX_DEPTH 32
 
 /* With this much queued, the client's next calls wait. */

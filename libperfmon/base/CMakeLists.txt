@@ -4,6 +4,7 @@ add_library(perfmon_base STATIC
   id_map.c
   interner.c
   json.c
+  spelling.c
   utf8.c
   vector.c)
 target_include_directories(perfmon_base PUBLIC .. ../include)

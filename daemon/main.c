@@ -1,0 +1,95 @@
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "lifetime.h"
+#include "log.h"
+#include "options.h"
+#include "server/errors.h"
+#include "server/listener.h"
+#include "server/server.h"
+#include "varlink/address.h"
+
+#define EXIT_WRONG_CALL 2
+
+/* How long clients get, at the end, to take their last replies. */
+#define FLUSH_TIMEOUT_NS NS_PER_SECOND
+
+static int open_listener(const struct daemon_options *options, struct listener **ret, struct error *error)
+{
+	const char *address = options->socket ? options->socket : VARLINK_DEFAULT_SOCKET;
+
+	int r = options->socket ? 0 : listener_inherit(ret, error);
+	if (r != 0)
+		return r;
+	if (options->is_private && !options->socket)
+		return error_set(error, -EINVAL, ERROR_INVALID_PARAMETER,
+				 "pass one by LISTEN_FDS, or use --socket",
+				 "a private daemon needs a socket of its own");
+
+	r = listener_bind(address, ret, error);
+	if (r >= 0)
+		log_info("listening on %s", address);
+	return r;
+}
+
+static int serve(const struct daemon_options *options, struct error *error)
+{
+	AUTO(lifetime_deinit) struct lifetime lifetime = { 0 };
+	AUTO(listener_free) struct listener *listener = NULL;
+	AUTO(server_free) struct server *server = NULL;
+
+	log_set_level(options->is_private ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO);
+
+	int r = lifetime_init(&lifetime);
+	if (r < 0)
+		return r;
+
+	r = open_listener(options, &listener, error);
+	if (r < 0)
+		return r;
+
+	r = options->is_private ? lifetime_follow_parent(&lifetime, listener_fd(listener)) : 0;
+	if (r < 0)
+		return r;
+
+	r = server_new(lifetime.event, listener_fd(listener),
+		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);
+	if (r < 0)
+		return r;
+
+	r = lifetime_run(&lifetime);
+
+	server_stop(server);
+	server_flush(server, FLUSH_TIMEOUT_NS);
+	return r;
+}
+
+static int show(const char *text)
+{
+	return fputs(text, stdout) < 0 || fflush(stdout) != 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+	struct daemon_options options;
+	struct error error = { 0 };
+
+	if (daemon_options_parse(argc, argv, &options, &error) < 0) {
+		log_failure(LOG_LEVEL_ERROR, &error);
+		return EXIT_WRONG_CALL;
+	}
+	if (options.action == DAEMON_SHOW_HELP)
+		return show(daemon_help);
+	if (options.action == DAEMON_SHOW_VERSION)
+		return show("perfmond " PERFMOND_VERSION "\n");
+	if (options.action == DAEMON_WORK)
+		return EXIT_FAILURE;
+
+	int r = serve(&options, &error);
+	if (r < 0) {
+		error_complete(&error, r);
+		log_failure(LOG_LEVEL_ERROR, &error);
+		return EXIT_FAILURE;
+	}
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,78 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <stddef.h>
+
+#include "varlink/address.h"
+
+#define refuse(error, ...) \
+	error_set(error, -EINVAL, ERROR_INVALID_PARAMETER, "see perfmond --help", __VA_ARGS__)
+
+const char daemon_help[] =
+	"Usage: perfmond [OPTION...]\n"
+	"\n"
+	"Profiles the threads of this machine, running or blocked, for clients such as perfmon-client.\n"
+	"It stays in the foreground, logs to standard error, and ends at SIGTERM or SIGINT.\n"
+	"\n"
+	"  --socket PATH  listen on PATH, or on @NAME in the abstract namespace\n"
+	"                 (default: a socket passed by LISTEN_FDS, else " VARLINK_DEFAULT_SOCKET ")\n"
+	"  --no-bpf       sample through plain perf events and /proc, which is slower and sees less\n"
+	"  --private      serve only this user, log only errors, and end with the parent process\n"
+	"  -h, --help     show this text\n"
+	"  --version      show the version\n";
+
+enum {
+	OPTION_SOCKET = 256,
+	OPTION_NO_BPF,
+	OPTION_PRIVATE,
+	OPTION_WORKER,
+	OPTION_VERSION,
+};
+
+static const struct option known[] = {
+	{ "socket", required_argument, NULL, OPTION_SOCKET },
+	{ "no-bpf", no_argument, NULL, OPTION_NO_BPF },
+	{ "private", no_argument, NULL, OPTION_PRIVATE },
+	{ "worker", no_argument, NULL, OPTION_WORKER }, /* how the daemon starts its own workers */
+	{ "version", no_argument, NULL, OPTION_VERSION },
+	{ "help", no_argument, NULL, 'h' },
+	{ 0 },
+};
+
+int daemon_options_parse(int argc, char **argv, struct daemon_options *ret, struct error *error)
+{
+	struct daemon_options options = { .action = DAEMON_SERVE };
+
+	for (int word = optind, option; (option = getopt_long(argc, argv, "+:h", known, NULL)) != -1;
+	     word = optind) {
+		switch (option) {
+		case OPTION_SOCKET:
+			options.socket = optarg;
+			break;
+		case OPTION_NO_BPF:
+			options.no_bpf = true;
+			break;
+		case OPTION_PRIVATE:
+			options.is_private = true;
+			break;
+		case OPTION_WORKER:
+			options.action = DAEMON_WORK;
+			break;
+		case OPTION_VERSION:
+			options.action = DAEMON_SHOW_VERSION;
+			break;
+		case 'h':
+			options.action = DAEMON_SHOW_HELP;
+			break;
+		case ':':
+			return refuse(error, "%s needs a value", argv[word]);
+		default:
+			return refuse(error, "unknown option %s", argv[word]);
+		}
+	}
+	if (optind < argc)
+		return refuse(error, "unexpected argument \"%s\"", argv[optind]);
+
+	*ret = options;
+	return 0;
+}

@@ -1,0 +1,13 @@
+add_library(perfmond_server STATIC
+  call.c
+  connection.c
+  errors.c
+  listener.c
+  parameters.c
+  peer.c
+  registry.c
+  request.c
+  server.c
+  service.c)
+embed_file(perfmond_server service_description ${PROJECT_SOURCE_DIR}/proto/org.varlink.service.varlink)
+target_link_libraries(perfmond_server PUBLIC perfmond_log perfmon_varlink PkgConfig::SYSTEMD)

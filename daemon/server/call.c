@@ -1,0 +1,140 @@
+#include "server/call.h"
+
+#include "base/json.h"
+#include "log.h"
+#include "server/connection_internal.h"
+#include "server/errors.h"
+
+struct connection *call_connection(const struct call *call)
+{
+	return call->connection;
+}
+
+const struct peer *call_peer(const struct call *call)
+{
+	return &call->connection->peer;
+}
+
+bool call_wants_more(const struct call *call)
+{
+	return call->more;
+}
+
+void call_keep(struct call *call, const struct call_callbacks *callbacks, void *userdata)
+{
+	call->state = CALL_KEPT;
+	call->callbacks = *callbacks;
+	call->userdata = userdata;
+}
+
+/* Where the reply's text goes, or NULL if it is to be dropped. */
+static struct varlink_output *begin_reply(struct call *call, enum reply_kind kind)
+{
+	struct connection *connection = call->connection;
+
+	if (call->state == CALL_FINISHED)
+		return NULL;
+
+	/* A handler runs within the connection's turn, which sends at its end. */
+	if (call->state == CALL_KEPT)
+		connection_wake(connection);
+	if (kind == REPLY_LAST)
+		call->state = CALL_FINISHED;
+	if (call->oneway || connection->state != CONNECTION_SERVING)
+		return NULL;
+
+	if (connection_queued_bytes(connection) >= CONNECTION_MAX_QUEUED_BYTES) {
+		log_warning("dropping the client with pid %d: it does not read its replies",
+			    connection->peer.pid);
+		connection_abort(connection);
+		return NULL;
+	}
+	return &connection->output;
+}
+
+static void commit_reply(struct call *call)
+{
+	if (varlink_output_commit(&call->connection->output, NULL) < 0) {
+		log_warning("dropping the client with pid %d: no memory for its reply", call_peer(call)->pid);
+		connection_abort(call->connection);
+	}
+}
+
+static const char *envelope_start(enum reply_kind kind)
+{
+	return kind == REPLY_CONTINUES ? "{\"continues\":true,\"parameters\":" : "{\"parameters\":";
+}
+
+void call_reply(struct call *call, enum reply_kind kind, json_t *parameters)
+{
+	AUTO(json_decref) json_t *owned = parameters;
+	struct varlink_output *output = begin_reply(call, kind);
+
+	if (!output)
+		return;
+
+	buffer_append_text(&output->bytes, envelope_start(kind));
+	varlink_output_append_json(output, owned);
+	buffer_append_text(&output->bytes, "}");
+	commit_reply(call);
+}
+
+void call_reply_text(struct call *call, enum reply_kind kind, const struct reply_piece *pieces, size_t count)
+{
+	struct varlink_output *output = begin_reply(call, kind);
+
+	if (!output)
+		return;
+
+	buffer_append_text(&output->bytes, envelope_start(kind));
+	for (size_t i = 0; i < count; i++)
+		buffer_append(&output->bytes, pieces[i].text, pieces[i].size);
+	buffer_append_text(&output->bytes, "}");
+	commit_reply(call);
+}
+
+void call_succeed(struct call *call)
+{
+	call_reply_text(call, REPLY_LAST, &(struct reply_piece){ "{}", 2 }, 1);
+}
+
+void call_fail(struct call *call, const struct error *error)
+{
+	struct varlink_output *output = begin_reply(call, REPLY_LAST);
+
+	if (!output)
+		return;
+
+	AUTO(json_decref) json_t *reply = error_to_reply(error);
+	varlink_output_append_json(output, reply);
+	commit_reply(call);
+}
+
+void call_run(struct call *call, const struct request *request)
+{
+	struct error error = { 0 };
+
+	*call = (struct call){
+		.connection = call->connection,
+		.state = CALL_IN_HANDLER,
+		.oneway = request->oneway,
+		.more = request->more,
+	};
+
+	int r = registry_dispatch(&call->connection->host->registry, request, call, &error);
+	if (r < 0) {
+		error_complete(&error, r);
+		call_fail(call, &error);
+	} else if (call->state == CALL_IN_HANDLER) {
+		call_succeed(call);
+	}
+}
+
+void call_cancel(struct call *call)
+{
+	if (call->state != CALL_KEPT)
+		return;
+
+	call->state = CALL_FINISHED;
+	call->callbacks.cancelled(call, call->userdata);
+}

@@ -1,0 +1,330 @@
+/*
+ * All of a connection's work is done in turns, which the event loop grants. A turn reads at most once and
+ * runs a bounded number of calls, so that no client keeps the loop from the others.
+ */
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "server/connection_internal.h"
+#include "server/errors.h"
+
+#define CALLS_PER_TURN 16
+#define LINGER_NS (5 * NS_PER_SECOND)
+#define DISCARDED_BYTES_PER_TURN (64 * 1024)
+
+/* sd-event takes 0 to mean a quarter of a second. */
+#define TIMER_ACCURACY_US 1
+
+const struct peer *connection_peer(const struct connection *connection)
+{
+	return &connection->peer;
+}
+
+size_t connection_queued_bytes(const struct connection *connection)
+{
+	return varlink_output_bytes(&connection->output);
+}
+
+void close_hook_attach(struct close_hook *hook, struct connection *connection, void (*closed)(void *userdata),
+		       void *userdata)
+{
+	close_hook_detach(hook);
+	*hook = (struct close_hook){ closed, userdata, connection, connection->hooks };
+	connection->hooks = hook;
+}
+
+void close_hook_detach(struct close_hook *hook)
+{
+	struct connection *connection = MOVE(hook->connection);
+
+	if (!connection)
+		return;
+
+	struct close_hook **link = &connection->hooks;
+	while (*link != hook)
+		link = &(*link)->next;
+	*link = hook->next;
+
+	/* The hook may have been all that a half-closed connection stayed for. */
+	connection_wake(connection);
+}
+
+/* Lets go of all that methods have tied to the connection. */
+static void release(struct connection *connection)
+{
+	call_cancel(&connection->call);
+	while (connection->hooks) {
+		struct close_hook *hook = connection->hooks;
+
+		close_hook_detach(hook);
+		hook->closed(hook->userdata);
+	}
+}
+
+/* A timer, since sd-event always runs a deferred source first: one that kept asking would starve the rest. */
+static void wake_at(struct connection *connection, uint64_t time_ns)
+{
+	sd_event_source_set_time(connection->timer, time_ns / NS_PER_US);
+	sd_event_source_set_enabled(connection->timer, SD_EVENT_ONESHOT);
+}
+
+void connection_wake(struct connection *connection)
+{
+	uint64_t time_us = 0;
+
+	/* Setting a timer that is due again would send it to the back of the queue. */
+	if (sd_event_source_get_enabled(connection->timer, NULL) > 0 &&
+	    sd_event_source_get_time(connection->timer, &time_us) >= 0 && time_us == 0)
+		return;
+	wake_at(connection, 0);
+}
+
+void connection_abort(struct connection *connection)
+{
+	connection->state = CONNECTION_ENDED;
+	connection_wake(connection);
+}
+
+static void stop_answering(struct connection *connection)
+{
+	varlink_output_deinit(&connection->output);
+	if (connection->state == CONNECTION_SERVING)
+		connection->state = CONNECTION_DEAF;
+	else if (connection->state == CONNECTION_REFUSING)
+		connection->state = CONNECTION_ENDED;
+}
+
+void connection_flush(struct connection *connection)
+{
+	int r = varlink_output_flush(&connection->output, connection->fd);
+
+	if (r == -EPIPE || r == -ECONNRESET)
+		stop_answering(connection);
+	else if (r < 0 && r != -EAGAIN && r != -EINTR)
+		connection->state = CONNECTION_ENDED;
+}
+
+static void refuse(struct connection *connection, const struct error *error)
+{
+	AUTO(json_decref) json_t *reply = error_to_reply(error);
+
+	if (connection->state != CONNECTION_SERVING ||
+	    varlink_output_push(&connection->output, reply, NULL) < 0) {
+		connection->state = CONNECTION_ENDED;
+		return;
+	}
+
+	connection->state = CONNECTION_REFUSING;
+	connection->linger_until_ns = clock_now_ns() + LINGER_NS;
+	varlink_input_deinit(&connection->input);
+	release(connection);
+}
+
+static bool can_take_call(const struct connection *connection)
+{
+	return connection->state <= CONNECTION_DEAF && !connection->host->stopped &&
+	       connection->call.state == CALL_FINISHED &&
+	       connection_queued_bytes(connection) < CONNECTION_PAUSE_QUEUED_BYTES;
+}
+
+/* False if no whole message is buffered. */
+static bool run_next_call(struct connection *connection)
+{
+	AUTO(request_deinit) struct request request = { 0 };
+	struct varlink_message message;
+	struct error error;
+
+	int r = varlink_input_next(&connection->input, &message);
+	if (r == 0)
+		return false;
+
+	if (r < 0)
+		error_fill(&error, SERVER_ERROR_LIMIT_EXCEEDED,
+			   "end each message with a NUL byte, and send less",
+			   "the message is too long: the limit is %zu bytes", CONNECTION_MAX_MESSAGE_BYTES);
+	else
+		r = request_parse(message.text, message.size, &request, &error);
+
+	if (r < 0)
+		refuse(connection, &error);
+	else
+		call_run(&connection->call, &request);
+	return true;
+}
+
+static bool is_transient(ssize_t result)
+{
+	return result == -EAGAIN || result == -EINTR;
+}
+
+static void take_calls(struct connection *connection)
+{
+	bool has_read = false;
+
+	for (int calls = 0; calls < CALLS_PER_TURN && can_take_call(connection); calls++) {
+		if (run_next_call(connection))
+			continue;
+		if (has_read || connection->input.ended)
+			return;
+
+		has_read = true;
+		ssize_t r = varlink_input_read(&connection->input, connection->fd);
+		if (r < 0 && !is_transient(r))
+			connection->state = CONNECTION_ENDED;
+	}
+
+	if (can_take_call(connection))
+		connection_wake(connection);
+}
+
+static void send_replies(struct connection *connection)
+{
+	struct call *call = &connection->call;
+
+	if (connection_queued_bytes(connection) == 0)
+		return;
+
+	bool was_paused = !can_take_call(connection);
+	connection_flush(connection);
+	if (was_paused && can_take_call(connection))
+		connection_wake(connection);
+
+	if (connection->state == CONNECTION_SERVING && connection_queued_bytes(connection) == 0 &&
+	    call->state == CALL_KEPT && call->callbacks.drained)
+		call->callbacks.drained(call, call->userdata);
+}
+
+/* Closing at once would fail the client's write, and many clients then never read the error. */
+static void linger(struct connection *connection)
+{
+	char discarded[DISCARDED_BYTES_PER_TURN];
+	ssize_t count = recv(connection->fd, discarded, sizeof(discarded), 0);
+
+	if (count == 0)
+		connection->input.ended = true;
+	if ((count < 0 && !is_transient(-errno)) || clock_now_ns() >= connection->linger_until_ns)
+		connection->state = CONNECTION_ENDED;
+
+	if (connection_queued_bytes(connection) == 0)
+		shutdown(connection->fd, SHUT_WR);
+	wake_at(connection, connection->linger_until_ns + NS_PER_US);
+}
+
+static bool is_over(const struct connection *connection)
+{
+	const struct varlink_input *input = &connection->input;
+	bool input_done = connection->host->stopped || (input->ended && input->start == input->bytes.size);
+	bool output_done = connection_queued_bytes(connection) == 0;
+
+	switch (connection->state) {
+	case CONNECTION_SERVING:
+		return input_done && output_done && connection->call.state == CALL_FINISHED &&
+		       !connection->hooks;
+	case CONNECTION_DEAF:
+		return input_done;
+	case CONNECTION_REFUSING:
+		return input->ended && output_done;
+	case CONNECTION_ENDED:
+		break;
+	}
+	return true;
+}
+
+/* A full close is reported whatever is asked for. */
+static uint32_t wanted_events(const struct connection *connection)
+{
+	bool reads = !connection->input.ended &&
+		     (connection->state == CONNECTION_REFUSING || can_take_call(connection));
+
+	return (reads ? EPOLLIN : 0U) | (connection_queued_bytes(connection) > 0 ? EPOLLOUT : 0U);
+}
+
+static void take_turn(struct connection *connection)
+{
+	take_calls(connection);
+	send_replies(connection);
+
+	if (connection->state == CONNECTION_REFUSING)
+		linger(connection);
+	if (connection->state == CONNECTION_DEAF && connection->call.state == CALL_KEPT) {
+		call_cancel(&connection->call);
+		connection_wake(connection);
+	}
+
+	if (is_over(connection) ||
+	    sd_event_source_set_io_events(connection->io, wanted_events(connection)) < 0)
+		connection_free(connection);
+}
+
+static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata)
+{
+	(void)source;
+	(void)fd;
+	if (events & (EPOLLHUP | EPOLLERR))
+		stop_answering(userdata);
+	take_turn(userdata);
+	return 0;
+}
+
+static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata)
+{
+	(void)source;
+	(void)time_us;
+	take_turn(userdata);
+	return 0;
+}
+
+static void destroy(struct connection *connection)
+{
+	sd_event_source_disable_unref(connection->io);
+	sd_event_source_disable_unref(connection->timer);
+	varlink_input_deinit(&connection->input);
+	varlink_output_deinit(&connection->output);
+	peer_deinit(&connection->peer);
+	fd_close(&connection->fd);
+	free(connection);
+}
+DEFINE_AUTO(struct connection *, destroy)
+
+int connection_start(struct connection_host *host, int fd, const struct peer *peer)
+{
+	AUTO(destroy) struct connection *connection = malloc(sizeof(*connection));
+	if (!connection)
+		return -ENOMEM;
+
+	*connection = (struct connection){
+		.host = host,
+		.fd = -1,
+		.peer.pidfd = -1,
+		.input.max_message_bytes = CONNECTION_MAX_MESSAGE_BYTES,
+		.call.connection = connection,
+	};
+
+	int r = sd_event_add_io(host->event, &connection->io, fd, EPOLLIN, on_io, connection);
+	if (r >= 0)
+		r = sd_event_add_time(host->event, &connection->timer, CLOCK_MONOTONIC, UINT64_MAX,
+				      TIMER_ACCURACY_US, on_timer, connection);
+	if (r >= 0)
+		r = VECTOR_PUSH(&host->connections, connection);
+	if (r < 0)
+		return r;
+
+	connection->fd = fd;
+	connection->peer = *peer;
+	connection = NULL;
+	return 0;
+}
+
+void connection_free(struct connection *connection)
+{
+	struct connection_host *host = connection->host;
+
+	connection->state = CONNECTION_ENDED;
+	release(connection);
+
+	VECTOR_FOREACH(entry, &host->connections)
+		if (*entry == connection)
+			*entry = host->connections.items[--host->connections.count];
+	destroy(connection);
+}

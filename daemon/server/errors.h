@@ -1,0 +1,20 @@
+/* The errors that the server itself sends, and how any error goes on the wire. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+#define SERVER_ERROR_INTERFACE_NOT_FOUND "org.varlink.service.InterfaceNotFound"
+#define SERVER_ERROR_METHOD_NOT_FOUND "org.varlink.service.MethodNotFound"
+#define SERVER_ERROR_PERMISSION_DENIED "org.varlink.service.PermissionDenied"
+#define SERVER_ERROR_EXPECTED_MORE "org.varlink.service.ExpectedMore"
+#define SERVER_ERROR_INVALID_MESSAGE "io.perfmond.Profiler.InvalidMessage"
+#define SERVER_ERROR_LIMIT_EXCEEDED "io.perfmond.Profiler.LimitExceeded"
+#define SERVER_ERROR_FAILED "io.perfmond.Profiler.Failed"
+
+/* Words `negative_errno` as Failed, unless `error` is filled already. */
+void error_complete(struct error *error, int negative_errno);
+
+/* The whole reply. The `parameter` of a not-found error is what was not found. NULL if memory ran out. */
+json_t *error_to_reply(const struct error *error);
