@@ -5,7 +5,7 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 add_library(perfmond_log STATIC log.c)
 target_link_libraries(perfmond_log PUBLIC perfmon_base)
 
-add_library(perfmond_threads STATIC errand.c thread.c)
+add_library(perfmond_threads STATIC errand.c task_files.c thread.c)
 target_link_libraries(perfmond_threads PUBLIC perfmon_base Threads::Threads)
 
 add_subdirectory(bpf)

@@ -1,5 +1,4 @@
 add_library(perfmond_pet STATIC
   access.c
-  stamp.c
-  task_files.c)
+  stamp.c)
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/arithmetic.h"
-#include "pet/task_files.h"
+#include "task_files.h"
 
 #define NO_UID UINT32_MAX
 
@@ -20,19 +20,19 @@ static int task_file_stat(int tasks_fd, uint32_t tid, const char *name, struct s
 	return fstatat(tasks_fd, path, ret, 0) < 0 ? negative_errno() : 0;
 }
 
-/* A zombie has no address space and no namespaces, so another thread speaks for its process. */
+/* A leader that exits has no address space and no namespaces, so another thread speaks for its process. */
 static void prefer_live_thread(int tasks_fd, uint32_t *tid, struct task_status *status)
 {
 	AUTO(id_list_deinit) struct id_list threads = { 0 };
 
-	if (!task_state_is_dead(status->state) || *tid != status->pid || id_list_read(&threads, tasks_fd) < 0)
+	if (status->has_memory || status->kernel_thread || *tid != status->pid ||
+	    id_list_read(&threads, tasks_fd) < 0)
 		return;
 
 	VECTOR_FOREACH(other, &threads.ids) {
 		struct task_status candidate;
 
-		if (task_status_read(tasks_fd, *other, &candidate) == 0 &&
-		    !task_state_is_dead(candidate.state)) {
+		if (task_status_read(tasks_fd, *other, &candidate) == 0 && candidate.has_memory) {
 			*tid = *other;
 			*status = candidate;
 			return;

@@ -5,6 +5,11 @@ add_library(perfmond_ring STATIC
   drain.c
   inbox.c
   ledger.c
+  plain.c
+  plain_record.c
+  plain_tasks.c
+  registers_arm64.c
+  registers_x86_64.c
   ring.c
   sideband.c)
 target_link_libraries(perfmond_ring PUBLIC perfmond_threads perfmond_bpf)

@@ -88,6 +88,11 @@ int ring_fd(const struct ring *ring)
 	return ring->fd;
 }
 
+size_t ring_size_bytes(const struct ring *ring)
+{
+	return ring->memory.size_bytes;
+}
+
 struct ring_losses ring_memory_read(const struct ring_memory *memory,
 				    void (*handle)(void *context, const struct perf_event_header *),
 				    void *context)

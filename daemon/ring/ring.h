@@ -31,6 +31,8 @@ DEFINE_AUTO(struct ring *, ring_free)
 /* The event: readable when the ring is a quarter full. */
 int ring_fd(const struct ring *ring);
 
+size_t ring_size_bytes(const struct ring *ring);
+
 /* Calls `handle` for each record, in one piece, but for the kernel's notices of loss, which it counts. */
 struct ring_losses ring_read(struct ring *ring,
 			     void (*handle)(void *context, const struct perf_event_header *), void *context);

@@ -1,4 +1,4 @@
-#include "pet/task_files.h"
+#include "task_files.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -22,6 +22,7 @@ enum stat_field {
 	STAT_FLAGS = 9,
 	STAT_START_TIME = 22,
 	STAT_VIRTUAL_BYTES = 23,
+	STAT_END_CODE = 27,
 	STAT_START_STACK = 28,
 	STAT_CPU = 39,
 };
@@ -118,7 +119,7 @@ int task_stat_parse(const char *text, struct task_stat *ret)
 		.parent_pid = (uint32_t)fields[STAT_PARENT],
 		.cpu = (uint32_t)fields[STAT_CPU],
 		.start_ns = fields[STAT_START_TIME] * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)),
-		.initial_sp = fields[STAT_START_STACK],
+		.initial_sp = fields[STAT_END_CODE] ? fields[STAT_START_STACK] : 0,
 	};
 	memcpy(ret->name, name + 1, min_u64((size_t)(name_end - name - 1), sizeof(ret->name) - 1));
 	return 0;
@@ -173,7 +174,6 @@ static int task_status_parse(const char *text, struct task_status *ret)
 
 	if (!state || !status_ids(text, "\nTgid:", &status.pid, 1) ||
 	    !status_ids(text, "\nPPid:", &status.parent_pid, 1) ||
-	    !status_ids(text, "\nTracerPid:", &status.tracer_tid, 1) ||
 	    !status_ids(text, "\nUid:", status.uids, 3) || !status_ids(text, "\nGid:", status.gids, 3) ||
 	    !status_numbers(text, "\nCapPrm:", 16, &status.capabilities, 1) ||
 	    !status_numbers(text, "\nvoluntary_ctxt_switches:", 10, &voluntary, 1) ||
@@ -183,12 +183,13 @@ static int task_status_parse(const char *text, struct task_status *ret)
 		return -ESRCH;
 
 	status.state = state[sizeof(state_key) - 1];
+	status.has_memory = strstr(text, "\nVmSize:");
 	status.switches = voluntary + forced;
 	/* Older kernels do not say, but there only a kernel thread lives on without an address space. */
 	if (status_numbers(text, "\nKthread:", 10, &kernel_thread, 1))
 		status.kernel_thread = kernel_thread;
 	else
-		status.kernel_thread = !task_state_is_dead(status.state) && !strstr(text, "\nVmSize:");
+		status.kernel_thread = !task_state_is_dead(status.state) && !status.has_memory;
 	*ret = status;
 	return 0;
 }

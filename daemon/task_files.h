@@ -24,15 +24,15 @@ struct task_stat {
 	uint32_t parent_pid;
 	uint32_t cpu;
 	uint64_t start_ns;   /* on CLOCK_BOOTTIME, rounded down to a clock tick */
-	uint64_t initial_sp; /* 0 unless this user may trace it */
+	uint64_t initial_sp; /* 0 while its image is being loaded, or if this user may not trace it */
 };
 
 struct task_status {
 	char state;
 	bool kernel_thread;
+	bool has_memory;
 	uint32_t pid;
 	uint32_t parent_pid;
-	uint32_t tracer_tid;
 	uint32_t uids[3]; /* real, effective, saved */
 	uint32_t gids[3];
 	uint64_t capabilities; /* the permitted set */
