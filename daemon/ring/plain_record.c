@@ -95,7 +95,7 @@ static void add_capture(struct capture *capture, const struct sample_stacks *sta
 {
 	capture->kernel_bytes = (uint32_t)stacks->kernel.count * 8;
 	capture->data_bytes = (uint32_t)stacks->user.count * 8;
-	capture->size = sizeof(*capture) + capture->kernel_bytes + capture->data_bytes;
+	capture->size = (uint32_t)sizeof(*capture) + capture->kernel_bytes + capture->data_bytes;
 
 	uint8_t *to = batch_add(batch, ITEM_CAPTURE, capture->time_ns, capture->size);
 	if (!to)
