@@ -1,0 +1,30 @@
+/* The readers of a chunk's tables, for chunk.c alone. Each returns 0, -EBADMSG or -ENOMEM. */
+#pragma once
+
+#include <stdio.h>
+
+#include "profile/json_scan.h"
+#include "profile/profile.h"
+
+struct chunk_reader {
+	struct profile *profile;
+	char problem[128]; /* what -EBADMSG was about, if more is known than the member's name */
+};
+
+/* Describes the problem and yields -EBADMSG. */
+#define chunk_malformed(reader, ...) \
+	(snprintf((reader)->problem, sizeof((reader)->problem), __VA_ARGS__), -EBADMSG)
+
+/* Builds one small value. */
+int chunk_parse_value(struct chunk_reader *reader, struct json_slice text, json_t **ret);
+
+int chunk_read_strings(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_modules(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_frames(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_processes(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_threads(struct chunk_reader *reader, struct json_slice table);
+
+int chunk_read_stacks(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_samples(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_spans(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_times(struct chunk_reader *reader, struct json_slice table);

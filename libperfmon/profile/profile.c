@@ -1,0 +1,77 @@
+#include "profile/profile.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define TABLE_BYTES(table) ((table).count * sizeof(__typeof__(*(table).items)))
+
+void profile_deinit(struct profile *profile)
+{
+	json_decref(profile->header);
+	json_decref(profile->quality);
+	json_decref(profile->passes);
+	interner_deinit(&profile->text);
+	free(profile->events.items);
+	free(profile->strings.items);
+	free(profile->modules.items);
+	free(profile->frames.items);
+	free(profile->nodes.items);
+	free(profile->processes.items);
+	free(profile->threads.items);
+	free(profile->samples.items);
+	free(profile->spans.items);
+	free(profile->times.items);
+	*profile = (struct profile){ 0 };
+}
+
+const char *profile_kind_name(enum profile_kind kind)
+{
+	return kind == PROFILE_WALL ? "wall" : "cpu";
+}
+
+const char *profile_state_name(enum profile_state state)
+{
+	static const char *const names[] = { "running", "runnable", "blocked", "ended" };
+
+	return names[state];
+}
+
+const char *profile_module_name(const struct profile *profile, uint32_t module)
+{
+	const char *path = profile_text(profile, profile->modules.items[module].path);
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+bool profile_stack_truncated(const struct profile *profile, int32_t stack)
+{
+	return stack >= 0 ? profile->nodes.items[stack].truncated : stack != PROFILE_STACK_EMPTY;
+}
+
+size_t profile_stack_frames(const struct profile *profile, int32_t stack, uint32_t *ret_frames)
+{
+	size_t depth = stack >= 0 ? profile->nodes.items[stack].depth : 0;
+
+	for (size_t i = depth; i > 0; i--) {
+		ret_frames[i - 1] = profile->nodes.items[stack].frame;
+		stack = profile->nodes.items[stack].parent;
+	}
+	return depth;
+}
+
+uint64_t profile_memory_bytes(const struct profile *profile)
+{
+	return profile->text.bytes.size + TABLE_BYTES(profile->text.keys) + TABLE_BYTES(profile->strings) +
+	       TABLE_BYTES(profile->modules) + TABLE_BYTES(profile->frames) + TABLE_BYTES(profile->nodes) +
+	       TABLE_BYTES(profile->processes) + TABLE_BYTES(profile->threads) +
+	       TABLE_BYTES(profile->samples) + TABLE_BYTES(profile->spans) + TABLE_BYTES(profile->times);
+}
+
+int profile_warn(struct profile *profile, const char *warning)
+{
+	json_t *missing = json_object_get(profile->quality, "missing");
+
+	snprintf(profile->warning, sizeof(profile->warning), "%s", warning);
+	return json_array_append_new(missing, json_text(warning)) < 0 ? -ENOMEM : 0;
+}

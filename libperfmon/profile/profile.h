@@ -1,0 +1,181 @@
+/*
+ * A recording in memory: its tables, with every index checked. A zeroed profile is empty. It owns all that it
+ * points to, and any thread may read it once nothing more is added.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/interner.h"
+#include "base/json.h"
+#include "base/vector.h"
+
+#define PROFILE_FORMAT_VERSION 1
+#define PROFILE_MAX_CHUNK_BYTES ((size_t)128 << 20)
+#define PROFILE_MAX_VALUE_BYTES ((size_t)4 << 20) /* a string, a row, the header */
+#define PROFILE_MAX_MEMORY_BYTES (UINT64_C(4) << 30)
+#define PROFILE_MAX_STACK_DEPTH 16384
+#define PROFILE_MAX_TIME_NS (INT64_C(1) << 55) /* 417 days */
+
+#define PROFILE_ERROR_FILE "io.perfmond.Recording.FileError"
+#define PROFILE_ERROR_FOREIGN "io.perfmond.Recording.NotARecording"
+#define PROFILE_ERROR_NEWER "io.perfmond.Recording.NewerFormat"
+#define PROFILE_ERROR_MALFORMED "io.perfmond.Recording.Malformed"
+#define PROFILE_ERROR_LIMIT "io.perfmond.Recording.LimitExceeded"
+
+/* The frames that stand for what a stack lacks. */
+#define PROFILE_TRUNCATED_LABEL "[truncated]"
+#define PROFILE_UNSAMPLED_LABEL "[unsampled]"
+
+/* In place of an index. */
+#define PROFILE_NONE UINT32_MAX
+
+/* In place of a stack node. */
+enum {
+	PROFILE_STACK_EMPTY = -1,
+	PROFILE_STACK_TRUNCATED = -2,
+	PROFILE_STACK_UNSAMPLED = -3,
+};
+
+enum profile_kind {
+	PROFILE_WALL,
+	PROFILE_CPU,
+};
+
+enum profile_state {
+	PROFILE_RUNNING,
+	PROFILE_RUNNABLE,
+	PROFILE_BLOCKED,
+	PROFILE_ENDED,
+};
+#define PROFILE_LIVE_STATES 3
+
+/* Below, names and paths are indices for profile_text(). Equal texts have equal indices. */
+
+struct profile_event {
+	uint32_t name;
+	uint64_t samples;
+};
+
+struct profile_module {
+	uint32_t path;
+	uint32_t build_id; /* or PROFILE_NONE */
+	bool kernel;
+};
+
+struct profile_frame {
+	uint32_t label;  /* the symbol, else "module+0xOFFSET" or "[unknown]" */
+	uint32_t module; /* or PROFILE_NONE */
+	uint64_t offset;
+	bool named;
+	bool kernel;
+};
+
+struct profile_node {
+	int32_t parent;
+	uint32_t frame;
+	uint16_t depth; /* frames from here to the root */
+	bool truncated;
+};
+
+struct profile_process {
+	int32_t pid;
+	int32_t parent_pid; /* or -1 */
+	int64_t uid;        /* or -1 */
+	uint32_t name;
+	uint32_t command_line; /* each argument ends in a NUL; or PROFILE_NONE */
+};
+
+struct profile_thread {
+	uint32_t process;
+	int32_t tid;
+	uint32_t name;
+};
+
+struct profile_sample {
+	uint64_t time_ns;
+	uint64_t weight;
+	uint32_t thread;
+	int32_t stack;
+	int32_t cpu;
+	uint32_t event;
+};
+
+struct profile_span {
+	uint64_t start_ns;
+	uint32_t thread;
+	int32_t stack;
+	enum profile_state state;
+	uint32_t arrival; /* orders spans that start together */
+};
+
+struct profile_times {
+	uint64_t time_ns;
+	uint64_t running_ns;
+	uint64_t runnable_ns;
+	uint32_t thread;
+};
+
+struct profile {
+	json_t *header; /* NULL until the first chunk */
+	enum profile_kind kind;
+	uint64_t period_ns;
+	bool has_stacks;
+
+	struct interner text;
+	VECTOR(struct profile_event) events;
+	VECTOR(uint32_t) strings;
+	VECTOR(struct profile_module) modules;
+	VECTOR(struct profile_frame) frames;
+	VECTOR(struct profile_node) nodes;
+	VECTOR(struct profile_process) processes;
+	VECTOR(struct profile_thread) threads;
+	VECTOR(struct profile_sample) samples;
+	VECTOR(struct profile_span) spans;
+	VECTOR(struct profile_times) times;
+
+	uint64_t chunk_count;
+	uint64_t elapsed_ns;
+	json_t *quality;   /* never NULL after the first chunk */
+	json_t *passes;    /* or NULL */
+	char end[32];      /* why it ended; empty without a last chunk */
+	char warning[160]; /* what is wrong with the file that it came from, if anything */
+};
+
+void profile_deinit(struct profile *profile);
+DEFINE_AUTO_VALUE(struct profile, profile_deinit)
+
+const char *profile_kind_name(enum profile_kind kind);
+const char *profile_state_name(enum profile_state state);
+
+static inline const char *profile_text(const struct profile *profile, uint32_t index)
+{
+	return interner_get(&profile->text, index, NULL);
+}
+
+static inline const struct profile_process *profile_process_of(const struct profile *profile, size_t thread)
+{
+	return &profile->processes.items[profile->threads.items[thread].process];
+}
+
+/* The last component of a module's path. */
+const char *profile_module_name(const struct profile *profile, uint32_t module);
+
+/* True if `stack`, a node or a PROFILE_STACK_ value, does not reach its thread's root. */
+bool profile_stack_truncated(const struct profile *profile, int32_t stack);
+
+/* Lists the frames of `stack`, root first, and returns their number: at most PROFILE_MAX_STACK_DEPTH. */
+size_t profile_stack_frames(const struct profile *profile, int32_t stack, uint32_t *ret_frames);
+
+uint64_t profile_memory_bytes(const struct profile *profile);
+
+/* Records a flaw of the file, also in the quality's "missing". Returns 0 or -ENOMEM. */
+int profile_warn(struct profile *profile, const char *warning);
+
+static inline int profile_out_of_memory(struct error *error)
+{
+	return error_set(error, -ENOMEM, PROFILE_ERROR_LIMIT, "free some memory, or record for less time",
+			 "out of memory");
+}

@@ -1,0 +1,206 @@
+#include "profile/reader.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <zstd.h>
+
+#include "base/clock.h"
+#include "profile/chunk.h"
+
+#define BLOCK_BYTES ((size_t)128 << 10)
+#define MAGIC_BYTES 4
+
+struct reader {
+	struct profile *profile;
+	struct error *error;
+	ZSTD_DCtx *decoder; /* NULL for plain text */
+	struct buffer input;
+	struct buffer text; /* not yet in the profile */
+	size_t scanned;     /* so much of `text` holds no newline */
+	uint64_t input_bytes;
+	uint64_t text_bytes;
+	bool inside_frame;
+	bool damaged;
+};
+
+static void reader_deinit(struct reader *reader)
+{
+	ZSTD_freeDCtx(reader->decoder);
+	buffer_deinit(&reader->input);
+	buffer_deinit(&reader->text);
+}
+DEFINE_AUTO_VALUE(struct reader, reader_deinit)
+
+static int foreign(struct reader *reader, const char *reason)
+{
+	return error_set(reader->error, -EMEDIUMTYPE, PROFILE_ERROR_FOREIGN,
+			 "name a file that \"perfmon-client record\" wrote", "not a perfmon recording: %s",
+			 reason);
+}
+
+/* Replaces the input with at least `minimum` bytes, or with what is left. */
+static int read_input(struct reader *reader, int fd, size_t minimum)
+{
+	buffer_clear(&reader->input);
+	while (reader->input.size < minimum) {
+		void *space = buffer_reserve(&reader->input, BLOCK_BYTES);
+		if (!space)
+			return profile_out_of_memory(reader->error);
+
+		ssize_t size = TEMP_FAILURE_RETRY(read(fd, space, BLOCK_BYTES));
+		if (size < 0) {
+			int r = negative_errno();
+			return error_set(reader->error, r, PROFILE_ERROR_FILE, NULL, "%s", strerror(-r));
+		}
+		if (size == 0)
+			break;
+		reader->input.size += (size_t)size;
+	}
+	reader->input_bytes += reader->input.size;
+	return 0;
+}
+
+static int add_whole_lines(struct reader *reader)
+{
+	const char *text = (const char *)reader->text.data;
+	size_t size = reader->text.size;
+	size_t start = 0;
+
+	while (reader->scanned < size) {
+		const char *newline = memchr(text + reader->scanned, '\n', size - reader->scanned);
+		size_t end = newline ? (size_t)(newline - text) : size;
+
+		if (end - start > PROFILE_MAX_CHUNK_BYTES)
+			return error_set(reader->error, -EFBIG, PROFILE_ERROR_LIMIT,
+					 "check where the file came from; the daemon writes no such line",
+					 "a line is longer than the limit of %zu MiB",
+					 PROFILE_MAX_CHUNK_BYTES >> 20);
+		if (!newline)
+			break;
+
+		bool blank = end == start || (end == start + 1 && text[start] == '\r');
+		int r = blank ? 0
+			      : profile_add_chunk(reader->profile, text + start, end - start, reader->error);
+		if (r < 0)
+			return r;
+		start = reader->scanned = end + 1;
+	}
+	if (start > 0)
+		buffer_consume(&reader->text, start);
+	reader->scanned = reader->text.size;
+	return 0;
+}
+
+static int decompress(struct reader *reader)
+{
+	ZSTD_inBuffer input = { reader->input.data, reader->input.size, 0 };
+
+	for (bool output_waits = false; input.pos < input.size || output_waits;) {
+		ZSTD_outBuffer output = { buffer_reserve(&reader->text, BLOCK_BYTES), BLOCK_BYTES, 0 };
+		if (!output.dst)
+			return profile_out_of_memory(reader->error);
+
+		size_t status = ZSTD_decompressStream(reader->decoder, &output, &input);
+		if (ZSTD_isError(status)) {
+			reader->damaged = true;
+			return 0;
+		}
+		reader->text.size += output.pos;
+		reader->text_bytes += output.pos;
+		reader->inside_frame = status != 0;
+		output_waits = reader->inside_frame && output.pos == output.size;
+
+		if (reader->text_bytes > PROFILE_MAX_CHUNK_BYTES + reader->input_bytes * READER_MAX_EXPANSION)
+			return error_set(reader->error, -EFBIG, PROFILE_ERROR_LIMIT,
+					 "check where the file came from; real recordings expand far less",
+					 "the file expands past the limit of %d times its size",
+					 READER_MAX_EXPANSION);
+
+		/* Lines wait for their frame's checksum, unless the frame is too large to hold. */
+		if (!reader->inside_frame || reader->text.size > PROFILE_MAX_CHUNK_BYTES) {
+			int r = add_whole_lines(reader);
+			if (r < 0)
+				return r;
+		}
+	}
+	return 0;
+}
+
+static int copy_plain(struct reader *reader)
+{
+	buffer_append(&reader->text, reader->input.data, reader->input.size);
+	return reader->text.failed ? profile_out_of_memory(reader->error) : add_whole_lines(reader);
+}
+
+static int detect_format(struct reader *reader)
+{
+	const uint8_t *start = reader->input.data;
+
+	if (reader->input.size == 0)
+		return foreign(reader, "it is empty");
+	if (start[0] == '{')
+		return 0;
+	if (reader->input.size < MAGIC_BYTES || memcmp(start, "\x28\xb5\x2f\xfd", MAGIC_BYTES) != 0)
+		return foreign(reader, "it is neither zstd nor lines of JSON");
+
+	reader->decoder = ZSTD_createDCtx();
+	return reader->decoder ? 0 : profile_out_of_memory(reader->error);
+}
+
+static int finish(struct reader *reader)
+{
+	struct profile *profile = reader->profile;
+	char warning[sizeof(profile->warning)];
+
+	int r = reader->damaged ? 0 : add_whole_lines(reader);
+	if (r < 0)
+		return r;
+	if (!profile->header && (reader->damaged || reader->inside_frame))
+		return error_set(reader->error, -EBADMSG, PROFILE_ERROR_MALFORMED, "copy or record it again",
+				 "the recording is %s before the end of its header",
+				 reader->damaged ? "damaged" : "cut short");
+	if (!profile->header)
+		return foreign(reader, "it does not start with a header line");
+	if (!reader->damaged && !reader->inside_frame && reader->text.size == 0 && profile->end[0])
+		return 0;
+
+	snprintf(warning, sizeof(warning), "the recording is %s; only its first %.3f s could be read",
+		 reader->damaged ? "damaged" : "cut short",
+		 (double)profile->elapsed_ns / (double)NS_PER_SECOND);
+	return profile_warn(profile, warning) < 0 ? profile_out_of_memory(reader->error) : 0;
+}
+
+int profile_read_fd(struct profile *profile, int fd, struct error *error)
+{
+	AUTO(reader_deinit) struct reader reader = { .profile = profile, .error = error };
+
+	int r = read_input(&reader, fd, MAGIC_BYTES);
+	if (r >= 0)
+		r = detect_format(&reader);
+
+	while (r >= 0 && reader.input.size > 0 && !reader.damaged) {
+		r = reader.decoder ? decompress(&reader) : copy_plain(&reader);
+		if (r >= 0)
+			r = read_input(&reader, fd, 1);
+	}
+	return r < 0 ? r : finish(&reader);
+}
+
+int profile_read_file(struct profile *profile, const char *path, struct error *error)
+{
+	AUTO(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	struct error failure;
+
+	if (fd < 0) {
+		int r = negative_errno();
+		return error_set(error, r, PROFILE_ERROR_FILE, NULL, "cannot open %s: %s", path,
+				 strerror(-r));
+	}
+
+	int r = profile_read_fd(profile, fd, &failure);
+	if (r < 0)
+		return error_set(error, r, failure.name, failure.remedy, "%s: %s", path, failure.cause);
+	return 0;
+}

@@ -1,0 +1,14 @@
+/* Reads a recording from a file or a pipe: zstd frames, or the plain lines that zstdcat makes of them. */
+#pragma once
+
+#include "base/error.h"
+#include "profile/profile.h"
+
+/* Text may outgrow its compressed form this much, after a first PROFILE_MAX_CHUNK_BYTES. */
+#define READER_MAX_EXPANSION 1000
+
+/* Fills an empty profile. A file that is cut short or damaged succeeds, with `profile->warning` set. */
+int profile_read_fd(struct profile *profile, int fd, struct error *error);
+
+/* The same for a path. The error's cause names it. */
+int profile_read_file(struct profile *profile, const char *path, struct error *error);
