@@ -1,3 +1,7 @@
 add_subdirectory(base)
 add_subdirectory(varlink)
 add_subdirectory(stacks)
+add_subdirectory(profile)
+add_subdirectory(client)
+add_subdirectory(views)
+add_subdirectory(cli)

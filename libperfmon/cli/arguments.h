@@ -1,0 +1,45 @@
+/* Reads a subcommand's options and operands, and the values in them. */
+#pragma once
+
+#include <getopt.h>
+
+#include "cli/cli.h"
+
+/* Options without a letter. */
+enum {
+	OPTION_SOCKET = 256,
+	OPTION_JSON,
+	OPTION_SUSPEND,
+	OPTION_SAMPLE,
+	OPTION_WALL,
+	OPTION_CPU,
+};
+
+/* Ends a table of options with those that every subcommand takes. */
+#define COMMON_OPTIONS                                                                            \
+	{ "help", no_argument, NULL, 'h' }, { "socket", required_argument, NULL, OPTION_SOCKET }, \
+	{                                                                                         \
+		0                                                                                 \
+	}
+
+struct syntax {
+	const struct option *options; /* one whose value is a letter has that as its short form */
+	/* Returns CLI_CONTINUE or the exit status. */
+	int (*take_option)(const struct invocation *invocation, int option, const char *value,
+			   void *settings);
+	const char *operand; /* the name of the first, if it is required */
+	int max_operands;
+	bool stops_at_operand; /* the operands are a command, with options of its own */
+};
+
+/* Leaves the operands in the invocation's `argc` and `argv`. Returns CLI_CONTINUE or the exit status. */
+int arguments_parse(struct invocation *invocation, const struct syntax *syntax, void *settings);
+
+/* A `take_option` for a subcommand whose only option is a flag. `settings` is a bool. */
+int arguments_take_flag(const struct invocation *invocation, int option, const char *value, void *settings);
+
+/* Decimal digits and nothing else. */
+bool arguments_number(const char *text, uint64_t low, uint64_t high, uint64_t *ret);
+
+/* A number, then us, ms, s, m, min, h or d; seconds without a unit. */
+bool arguments_duration(const char *text, uint64_t *ret_ns);

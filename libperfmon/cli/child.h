@@ -1,0 +1,34 @@
+/* A command that is forked, and held before its exec until the session is ready. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/cleanup.h"
+
+struct child {
+	const char *name;
+	pid_t pid;   /* or 0 */
+	int gate_fd; /* a byte sent lets it go; an errno comes back if the exec fails */
+};
+
+#define CHILD_INIT            \
+	{                     \
+		.gate_fd = -1 \
+	}
+
+/* `tracer_pid`, unless 0, may read the command's memory where Yama would forbid it. Returns the exit status.
+ */
+int child_fork(struct child *child, char **command, pid_t tracer_pid);
+
+/* Returns once the command has been executed, with our exit status. */
+int child_release(struct child *child);
+
+bool child_running(const struct child *child);
+
+/* Returns the command's exit status, as a shell would give it. */
+int child_wait(struct child *child);
+
+/* A child that is still held exits without running the command. */
+void child_deinit(struct child *child);
+DEFINE_AUTO_VALUE(struct child, child_deinit)

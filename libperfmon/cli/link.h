@@ -1,0 +1,19 @@
+/* The connection to a daemon: the named one, the machine's, or else a private one that lives as long as it.
+ */
+#pragma once
+
+#include <libperfmon/client.h>
+#include <sys/types.h>
+
+#include "cli/cli.h"
+
+struct link {
+	struct perfmon_client *client;
+	pid_t private_pid; /* or 0 */
+};
+
+/* Returns the exit status. */
+int link_open(struct link *link, const struct invocation *invocation);
+
+void link_close(struct link *link);
+DEFINE_AUTO_VALUE(struct link, link_close)

@@ -1,0 +1,86 @@
+#include <fcntl.h>
+#include <locale.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "cli/arguments.h"
+
+static const struct subcommand *const subcommands[] = {
+	&subcommand_record, &subcommand_stacks,   &subcommand_report,
+	&subcommand_export, &subcommand_sessions, &subcommand_call,
+};
+
+static void print_help(void)
+{
+	fputs("Usage: perfmon-client [--socket PATH] COMMAND [ARGS]\n"
+	      "\n"
+	      "Shows where the time goes in every thread, running or blocked.\n"
+	      "\n"
+	      "Commands:\n",
+	      stdout);
+	for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+		printf("  %-10s%s\n", subcommands[i]->name, subcommands[i]->summary);
+	fputs("\n"
+	      "Options:\n"
+	      "      --socket PATH     the daemon's socket; $PERFMON_SOCKET does the same. With neither,\n"
+	      "                        and no daemon on the machine, a private one is started\n"
+	      "  -h, --help            this text; after a command, that command's\n"
+	      "  -V, --version         the version\n"
+	      "\n"
+	      "Examples:\n"
+	      "  perfmon-client record -- ./server\n"
+	      "  perfmon-client stacks -p 812\n"
+	      "  perfmon-client export profile.perfmon --format folded | flamegraph.pl > profile.svg\n"
+	      "\n"
+	      "Exit status: 0, 1 for a failure, 2 for a wrong call, or that of a recorded command.\n",
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *settings)
+{
+	(void)invocation, (void)value, (void)settings;
+	if (option == 'h')
+		print_help();
+	else
+		puts("perfmon-client " PERFMOND_VERSION);
+	return EXIT_SUCCESS;
+}
+
+static int dispatch(struct invocation *invocation)
+{
+	static const struct option options[] = { { "version", no_argument, NULL, 'V' }, COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options,
+					      .take_option = take_option,
+					      .operand = "a command",
+					      .stops_at_operand = true };
+
+	int status = arguments_parse(invocation, &syntax, NULL);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+		if (strcmp(subcommands[i]->name, invocation->argv[0]) == 0) {
+			invocation->subcommand = subcommands[i];
+			return subcommands[i]->run(invocation);
+		}
+	return cli_wrong_call(invocation, "unknown command '%s'", invocation->argv[0]);
+}
+
+/* Otherwise a socket or a recording could take a closed stream's number, and receive its text. */
+static void occupy_standard_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDWR);
+}
+
+int main(int argc, char **argv)
+{
+	struct invocation invocation = { .argc = argc, .argv = argv };
+
+	occupy_standard_streams();
+	setlocale(LC_CTYPE, "");
+	int status = dispatch(&invocation);
+	return fflush(stdout) == 0 ? status : cli_fail("cannot write the output: %s", strerror(errno));
+}

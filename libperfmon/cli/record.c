@@ -1,0 +1,113 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "cli/recorder.h"
+#include "cli/target.h"
+
+#define MAX_FREQUENCY_HZ 10000
+#define MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
+
+struct settings {
+	struct target *target;
+	const char *path;
+	int kind_option;
+};
+
+static void print_help(void)
+{
+	fputs("Profiles every thread of the target, and the threads and children that it starts, until\n"
+	      "the duration is over, the target exits or you press Ctrl-C. Saves the recording and\n"
+	      "prints a short report to standard error.\n"
+	      "\n" TARGET_HELP
+	      "  -- COMMAND [ARGS]     a command, from its first instruction; exits with its status\n"
+	      "\n"
+	      "Options:\n"
+	      "      --wall            where threads run, wait for a CPU and block (the default)\n"
+	      "      --cpu             only where they run\n"
+	      "  -F, --frequency HZ    samples a second, 1 to 10000 (default: 99)\n"
+	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
+	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n"
+	      "Examples:\n"
+	      "  perfmon-client record -p $(pidof redis-server) -d 10s\n"
+	      "  perfmon-client record --cpu -F 999 -- make -j8\n",
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct settings *settings = context;
+	struct perfmon_session_options *options = &settings->target->options;
+
+	switch (option) {
+	case OPTION_WALL:
+	case OPTION_CPU:
+		if (settings->kind_option && settings->kind_option != option)
+			return cli_wrong_call(invocation, "choose either --wall or --cpu");
+		settings->kind_option = option;
+		options->kind = option == OPTION_CPU ? PERFMON_KIND_CPU : PERFMON_KIND_WALL;
+		return CLI_CONTINUE;
+	case 'F':
+		if (!arguments_number(value, 1, MAX_FREQUENCY_HZ, &options->frequency_hz))
+			return cli_wrong_call(invocation, "-F takes a frequency from 1 to %d, not '%s'",
+					      MAX_FREQUENCY_HZ, value);
+		return CLI_CONTINUE;
+	case 'd':
+		if (!arguments_duration(value, &options->duration_ns) || options->duration_ns < NS_PER_MS ||
+		    options->duration_ns > MAX_DURATION_NS)
+			return cli_wrong_call(invocation,
+					      "-d takes a duration from 1ms to 30d, such as 10s, not '%s'",
+					      value);
+		return CLI_CONTINUE;
+	case 'o':
+		settings->path = value;
+		return CLI_CONTINUE;
+	default:
+		return target_take_option(invocation, option, value, settings->target);
+	}
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = {
+		{ "wall", no_argument, NULL, OPTION_WALL },
+		{ "cpu", no_argument, NULL, OPTION_CPU },
+		{ "frequency", required_argument, NULL, 'F' },
+		{ "duration", required_argument, NULL, 'd' },
+		{ "output", required_argument, NULL, 'o' },
+		TARGET_OPTIONS,
+		COMMON_OPTIONS,
+	};
+	static const struct syntax syntax = { .options = options,
+					      .take_option = take_option,
+					      .stops_at_operand = true };
+	AUTO(target_deinit) struct target target = TARGET_INIT;
+	struct settings settings = { .target = &target, .path = "profile.perfmon" };
+
+	int status = arguments_parse(invocation, &syntax, &settings);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	char **command = invocation->argc > 0 ? invocation->argv : NULL;
+	if (!command && !target.options.target)
+		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, -a or -- COMMAND");
+	if (command && target.options.target)
+		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time",
+				      command[0]);
+	if (strcmp(settings.path, "-") == 0) {
+		if (command || isatty(STDOUT_FILENO))
+			return cli_wrong_call(
+				invocation,
+				"-o - needs a standard output that is neither a terminal nor a command's");
+		settings.path = "/dev/stdout";
+	}
+	return recorder_run(invocation, target.options, command, settings.path);
+}
+
+const struct subcommand subcommand_record = {
+	.name = "record",
+	.arguments = "[OPTIONS] TARGET",
+	.summary = "profile every thread, running or blocked",
+	.print_help = print_help,
+	.run = run,
+};

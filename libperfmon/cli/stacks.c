@@ -1,0 +1,65 @@
+#include <stdio.h>
+
+#include "cli/link.h"
+#include "cli/target.h"
+#include "views/views.h"
+
+struct settings {
+	struct target *target;
+	bool json;
+};
+
+static void print_help(void)
+{
+	fputs("Prints the state and the stack of every thread of the target, innermost frame first,\n"
+	      "without stopping or waking any of them.\n"
+	      "\n" TARGET_HELP "\n"
+	      "Options:\n"
+	      "      --json            print one JSON object\n" SAMPLE_HELP,
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct settings *settings = context;
+
+	if (option == OPTION_JSON)
+		return arguments_take_flag(invocation, option, value, &settings->json);
+	return target_take_option(invocation, option, value, settings->target);
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON },
+						 TARGET_OPTIONS,
+						 COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options,
+					      .take_option = take_option,
+					      .stops_at_operand = true };
+	AUTO(target_deinit) struct target target = TARGET_INIT;
+	AUTO(link_close) struct link link = { 0 };
+	struct settings settings = { .target = &target };
+	struct perfmon_error *error = NULL;
+	const char *reply = NULL;
+
+	int status = arguments_parse(invocation, &syntax, &settings);
+	if (status != CLI_CONTINUE)
+		return status;
+	if (invocation->argc > 0 || !target.options.target)
+		return cli_wrong_call(
+			invocation, "name one target that is already running: -p PID, -t TID, -u USER or -a");
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (perfmon_client_stacks(link.client, &target.options, &reply, &error) < 0)
+		return cli_fail_in_library(error);
+	return cli_print_reply(reply, settings.json ? NULL : view_stacks);
+}
+
+const struct subcommand subcommand_stacks = {
+	.name = "stacks",
+	.arguments = "[OPTIONS] TARGET",
+	.summary = "show where every thread is, now",
+	.print_help = print_help,
+	.run = run,
+};

@@ -1,0 +1,19 @@
+/* What the rest of the library needs of a struct perfmon_client. */
+#pragma once
+
+#include <libperfmon/client.h>
+
+#include "base/json.h"
+
+DEFINE_AUTO(struct perfmon_client *, perfmon_client_free)
+
+/* Opens another connection to the same daemon. */
+int client_connect_again(const struct perfmon_client *client, struct perfmon_client **ret,
+			 struct perfmon_error **error);
+
+/* Takes `parameters`. NULL stands for a failed allocation. */
+int client_send_json(struct perfmon_client *client, const char *method, json_t *parameters, unsigned flags,
+		     struct perfmon_error **error);
+
+/* Hangs up if a call has replies to come, which makes the daemon drop it. */
+void client_abandon_call(struct perfmon_client *client);

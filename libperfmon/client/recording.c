@@ -1,0 +1,175 @@
+/* The public face of a profile and its account. */
+#include <libperfmon/recording.h>
+
+#include "client/failure.h"
+#include "profile/account.h"
+#include "profile/reader.h"
+
+struct perfmon_recording {
+	struct profile profile;
+	struct account account;
+	struct perfmon_thread *threads;
+	struct perfmon_frame *frames;
+	char *header;
+	char *quality;
+};
+
+DEFINE_AUTO(struct perfmon_recording *, perfmon_recording_free)
+
+static struct perfmon_thread describe_thread(const struct perfmon_recording *recording, size_t index)
+{
+	const struct profile *profile = &recording->profile;
+	const struct account_part *parts = recording->account.threads[index].parts;
+
+	return (struct perfmon_thread){
+		.pid = profile_process_of(profile, index)->pid,
+		.tid = profile->threads.items[index].tid,
+		.process = profile_text(profile, profile_process_of(profile, index)->name),
+		.name = profile_text(profile, profile->threads.items[index].name),
+		.running_ns = parts[PROFILE_RUNNING].ns,
+		.runnable_ns = parts[PROFILE_RUNNABLE].ns,
+		.blocked_ns = parts[PROFILE_BLOCKED].ns,
+	};
+}
+
+static struct perfmon_frame describe_frame(const struct profile *profile, const struct profile_frame *frame)
+{
+	return (struct perfmon_frame){
+		.function = profile_text(profile, frame->label),
+		.module = frame->module == PROFILE_NONE
+				  ? ""
+				  : profile_text(profile, profile->modules.items[frame->module].path),
+		.kernel = frame->kernel,
+	};
+}
+
+static int describe(struct perfmon_recording *recording)
+{
+	struct profile *profile = &recording->profile;
+
+	recording->threads = calloc(profile->threads.count + 1, sizeof(*recording->threads));
+	recording->frames = calloc(profile->frames.count + 1, sizeof(*recording->frames));
+	recording->header = json_dumps(profile->header, JSON_COMPACT);
+	recording->quality = json_dumps(profile->quality, JSON_COMPACT);
+	if (!recording->threads || !recording->frames || !recording->header || !recording->quality ||
+	    account_build(&recording->account, profile) < 0)
+		return -ENOMEM;
+
+	for (size_t i = 0; i < profile->threads.count; i++)
+		recording->threads[i] = describe_thread(recording, i);
+	for (size_t i = 0; i < profile->frames.count; i++)
+		recording->frames[i] = describe_frame(profile, &profile->frames.items[i]);
+	return 0;
+}
+
+int perfmon_recording_open(const char *path, struct perfmon_recording **ret, struct perfmon_error **error)
+{
+	AUTO(perfmon_recording_free) struct perfmon_recording *recording = calloc(1, sizeof(*recording));
+	struct error failure;
+
+	if (!recording)
+		return failure_no_memory(error);
+	int r = profile_read_file(&recording->profile, path, &failure);
+	if (r < 0)
+		return failure_export(r, &failure, error);
+	if (describe(recording) < 0)
+		return failure_no_memory(error);
+	*ret = MOVE(recording);
+	return 0;
+}
+
+void perfmon_recording_free(struct perfmon_recording *recording)
+{
+	if (!recording)
+		return;
+
+	account_deinit(&recording->account);
+	profile_deinit(&recording->profile);
+	free(recording->threads);
+	free(recording->frames);
+	free(recording->header);
+	free(recording->quality);
+	free(recording);
+}
+
+const char *perfmon_recording_warning(const struct perfmon_recording *recording)
+{
+	return recording->profile.warning[0] ? recording->profile.warning : NULL;
+}
+
+uint64_t perfmon_recording_duration_ns(const struct perfmon_recording *recording)
+{
+	return recording->profile.elapsed_ns;
+}
+
+const char *perfmon_recording_header(const struct perfmon_recording *recording)
+{
+	return recording->header;
+}
+
+const char *perfmon_recording_quality(const struct perfmon_recording *recording)
+{
+	return recording->quality;
+}
+
+size_t perfmon_recording_thread_count(const struct perfmon_recording *recording)
+{
+	return recording->profile.threads.count;
+}
+
+const struct perfmon_thread *perfmon_recording_thread(const struct perfmon_recording *recording, size_t index)
+{
+	return index < recording->profile.threads.count ? &recording->threads[index] : NULL;
+}
+
+struct visit {
+	const struct perfmon_recording *recording;
+	int (*callback)(const struct perfmon_stack *stack, void *context);
+	void *context;
+	uint32_t indices[PROFILE_MAX_STACK_DEPTH];
+	const struct perfmon_frame *frames[PROFILE_MAX_STACK_DEPTH];
+};
+
+static int visit_part(struct visit *visit, size_t thread, enum profile_state state)
+{
+	static const struct perfmon_frame unsampled = { .function = PROFILE_UNSAMPLED_LABEL, .module = "" };
+	const struct perfmon_recording *recording = visit->recording;
+	const struct account_part *part = &recording->account.threads[thread].parts[state];
+	int r = 0;
+
+	for (size_t i = 0; i < part->evidence.count && r == 0; i++) {
+		struct perfmon_stack stack = { .thread = &recording->threads[thread],
+					       .state = (enum perfmon_state)state,
+					       .frames = visit->frames };
+		int32_t node = 0;
+
+		stack.weight_ns = account_part_stack(&recording->account, part, i, &node);
+		stack.truncated = profile_stack_truncated(&recording->profile, node);
+		stack.frame_count = profile_stack_frames(&recording->profile, node, visit->indices);
+		for (size_t frame = 0; frame < stack.frame_count; frame++)
+			visit->frames[frame] = &recording->frames[visit->indices[frame]];
+		if (node == PROFILE_STACK_UNSAMPLED)
+			visit->frames[stack.frame_count++] = &unsampled;
+		if (stack.weight_ns > 0)
+			r = visit->callback(&stack, visit->context);
+	}
+	return r;
+}
+
+int perfmon_recording_visit_stacks(const struct perfmon_recording *recording,
+				   int (*visit)(const struct perfmon_stack *stack, void *context),
+				   void *context)
+{
+	AUTO(free) struct visit *walk = malloc(sizeof(*walk));
+	int r = 0;
+
+	if (!walk)
+		return -ENOMEM;
+	walk->recording = recording;
+	walk->callback = visit;
+	walk->context = context;
+	for (size_t thread = 0; thread < recording->profile.threads.count && r == 0; thread++)
+		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES && r == 0; state++)
+			r = visit_part(walk, thread, state);
+	return r;
+}

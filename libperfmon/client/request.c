@@ -1,0 +1,92 @@
+#include "client/request.h"
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "client/failure.h"
+
+/* In the order of their bits. */
+static const char *const content_names[] = { "state", "kernelStack", "userStack" };
+
+static int check(const struct perfmon_session_options *options, struct perfmon_session_options *ret,
+		 struct perfmon_error **error)
+{
+	int r = failure_check_options(options, ret, sizeof(*ret), error);
+	if (r < 0)
+		return r;
+
+	if (ret->target < PERFMON_TARGET_PROCESSES || ret->target > PERFMON_TARGET_ALL ||
+	    (ret->target != PERFMON_TARGET_ALL && (!ret->ids || ret->id_count == 0)) ||
+	    (ret->target == PERFMON_TARGET_USER && ret->id_count != 1))
+		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT,
+				   "set `target`, `ids` and `id_count`", "the options name no target");
+	if (ret->kind > PERFMON_KIND_CPU || ret->contents >> ARRAY_LENGTH(content_names) ||
+	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
+		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
+				   "the options hold an unknown kind, content or flag");
+	return 0;
+}
+
+static json_t *make_target(const struct perfmon_session_options *options)
+{
+	if (options->target == PERFMON_TARGET_ALL)
+		return json_pack("{sb}", "all", true);
+	if (options->target == PERFMON_TARGET_USER)
+		return json_pack("{sI}", "uid", (json_int_t)options->ids[0]);
+
+	AUTO(json_decref) json_t *ids = json_array();
+	for (size_t i = 0; i < options->id_count; i++)
+		if (json_array_append_new(ids, json_integer(options->ids[i])) < 0)
+			return NULL;
+	return json_pack("{sO so*}", options->target == PERFMON_TARGET_THREADS ? "tids" : "pids", ids,
+			 "afterExec", options->flags & PERFMON_SESSION_AFTER_EXEC ? json_true() : NULL);
+}
+
+static json_t *make_common(const struct perfmon_session_options *options)
+{
+	AUTO(json_decref) json_t *contents = options->contents ? json_array() : NULL;
+
+	for (size_t i = 0; i < ARRAY_LENGTH(content_names); i++)
+		if (options->contents >> i & 1 &&
+		    json_array_append_new(contents, json_string(content_names[i])) < 0)
+			return NULL;
+	return json_pack("{so sO* so*}", "target", make_target(options), "contents", contents, "suspend",
+			 options->flags & PERFMON_SESSION_SUSPEND ? json_true() : NULL);
+}
+
+static int set_unless_zero(json_t *object, const char *name, uint64_t value)
+{
+	return value ? json_object_set_new(object, name, json_integer((json_int_t)min_u64(value, INT64_MAX)))
+		     : 0;
+}
+
+int request_stacks(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)
+{
+	struct perfmon_session_options settings;
+
+	int r = check(options, &settings, error);
+	if (r < 0)
+		return r;
+
+	*ret = make_common(&settings);
+	return *ret ? 0 : failure_no_memory(error);
+}
+
+int request_record(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)
+{
+	struct perfmon_session_options settings;
+
+	int r = check(options, &settings, error);
+	if (r < 0)
+		return r;
+
+	AUTO(json_decref) json_t *request = make_common(&settings);
+	double seconds = (double)settings.duration_ns / (double)NS_PER_SECOND;
+	if (json_object_set_new(request, "kind",
+				json_string(settings.kind == PERFMON_KIND_CPU ? "cpu" : "wall")) < 0 ||
+	    set_unless_zero(request, "frequency", settings.frequency_hz) < 0 ||
+	    set_unless_zero(request, "periodNs", settings.period_ns) < 0 ||
+	    (settings.duration_ns && json_object_set_new(request, "durationSeconds", json_real(seconds)) < 0))
+		return failure_no_memory(error);
+	*ret = MOVE(request);
+	return 0;
+}

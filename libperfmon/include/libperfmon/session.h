@@ -1,0 +1,88 @@
+/*
+ * Profiling sessions. A session borrows its client, which carries its stream and nothing else until the last
+ * chunk has come. It belongs to one thread at a time.
+ */
+#ifndef LIBPERFMON_SESSION_H
+#define LIBPERFMON_SESSION_H
+
+#include <libperfmon/client.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct perfmon_session;
+
+enum perfmon_target_kind {
+	PERFMON_TARGET_PROCESSES = 1, /* with their threads and the children that they start */
+	PERFMON_TARGET_THREADS = 2,
+	PERFMON_TARGET_USER = 3,
+	PERFMON_TARGET_ALL = 4,
+};
+
+enum perfmon_kind {
+	PERFMON_KIND_WALL = 0,
+	PERFMON_KIND_CPU = 1,
+};
+
+enum perfmon_content {
+	PERFMON_CONTENT_STATE = 1 << 0,
+	PERFMON_CONTENT_KERNEL_STACK = 1 << 1,
+	PERFMON_CONTENT_USER_STACK = 1 << 2,
+};
+
+enum perfmon_session_flags {
+	/* Stop each process while its threads are sampled. Some of its system calls then fail with EINTR. */
+	PERFMON_SESSION_SUSPEND = 1 << 0,
+	/* Leave each process out until its next exec. */
+	PERFMON_SESSION_AFTER_EXEC = 1 << 1,
+};
+
+struct perfmon_session_options {
+	size_t size;
+	enum perfmon_target_kind target;
+	enum perfmon_kind kind;
+	const uint32_t *ids; /* the pids, the tids, or the one uid */
+	size_t id_count;
+	uint32_t contents;     /* of enum perfmon_content; default: all */
+	uint32_t flags;        /* of enum perfmon_session_flags */
+	uint64_t frequency_hz; /* default: 99 */
+	uint64_t period_ns;    /* in place of the frequency */
+	uint64_t duration_ns;  /* default: until it is stopped or its targets have exited */
+};
+
+/* Returns once sampling has begun. */
+PERFMON_API int perfmon_session_start(struct perfmon_client *client,
+				      const struct perfmon_session_options *options,
+				      struct perfmon_session **ret, struct perfmon_error **error);
+
+/* Freeing a session before its last chunk ends it, and the client's connection with it. Accepts NULL. */
+PERFMON_API void perfmon_session_free(struct perfmon_session *session);
+
+PERFMON_API uint64_t perfmon_session_id(const struct perfmon_session *session);
+
+/*
+ * Returns 1 with the next chunk, 0 after the last, or -EAGAIN as perfmon_client_receive() does. A chunk is a
+ * JSON object, not followed by a NUL, and valid until the next call of this function.
+ */
+PERFMON_API int perfmon_session_next(struct perfmon_session *session, int timeout_ms, const char **ret_chunk,
+				     size_t *ret_size, struct perfmon_error **error);
+
+/* These three go through a second connection. After a stop, read on to the last chunk. */
+PERFMON_API int perfmon_session_stop(struct perfmon_session *session, struct perfmon_error **error);
+PERFMON_API int perfmon_session_set_period(struct perfmon_session *session, uint64_t period_ns,
+					   struct perfmon_error **error);
+PERFMON_API int perfmon_session_sample_now(struct perfmon_session *session, struct perfmon_error **error);
+
+/*
+ * Every thread of the target, now: the reply of the Stacks method, as perfmon_client_call() gives it. Only
+ * the target, the contents and the flags of `options` count.
+ */
+PERFMON_API int perfmon_client_stacks(struct perfmon_client *client,
+				      const struct perfmon_session_options *options, const char **ret_reply,
+				      struct perfmon_error **error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,10 @@
+add_library(perfmon_views STATIC
+  export.c
+  folded.c
+  quality.c
+  report_json.c
+  sessions.c
+  stacks.c
+  summary.c
+  text.c)
+target_link_libraries(perfmon_views PUBLIC perfmon_profile)

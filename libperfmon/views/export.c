@@ -1,0 +1,6 @@
+#include "views/export.h"
+
+const struct export_format *const export_formats[] = {
+	&export_folded,
+	NULL,
+};

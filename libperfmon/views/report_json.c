@@ -1,0 +1,43 @@
+#include "base/clock.h"
+#include "views/views.h"
+
+static double seconds(uint64_t ns)
+{
+	return (double)ns / (double)NS_PER_SECOND;
+}
+
+static json_t *describe_thread(const struct profile *profile, const struct account *account, size_t index)
+{
+	const struct profile_thread *thread = &profile->threads.items[index];
+	const struct profile_process *process = profile_process_of(profile, index);
+	const struct account_part *parts = account->threads[index].parts;
+
+	return json_pack("{si si ss ss s{sf sf sf}}", "pid", process->pid, "tid", thread->tid, "process",
+			 profile_text(profile, process->name), "name", profile_text(profile, thread->name),
+			 "seconds", "running", seconds(parts[PROFILE_RUNNING].ns), "runnable",
+			 seconds(parts[PROFILE_RUNNABLE].ns), "blocked", seconds(parts[PROFILE_BLOCKED].ns));
+}
+
+void view_report_json(struct buffer *out, const struct profile *profile, const struct account *account)
+{
+	AUTO(json_decref) json_t *events = json_array();
+	AUTO(json_decref) json_t *threads = json_array();
+
+	VECTOR_FOREACH(event, &profile->events)
+		if (json_array_append_new(events,
+					  json_pack("{ss sI}", "name", profile_text(profile, event->name),
+						    "samples", (json_int_t)event->samples)) < 0)
+			out->failed = true;
+	for (size_t i = 0; i < profile->threads.count; i++)
+		if (json_array_append_new(threads, describe_thread(profile, account, i)) < 0)
+			out->failed = true;
+
+	AUTO(json_decref)
+	json_t *report =
+		json_pack("{ss sf ss sI sO sO sO sO* ss*}", "kind", profile_kind_name(profile->kind),
+			  "durationSeconds", seconds(profile->elapsed_ns), "target",
+			  text_member(profile->header, "target"), "periodNs", (json_int_t)profile->period_ns,
+			  "events", events, "threads", threads, "quality", profile->quality, "passes",
+			  profile->passes, "end", profile->end[0] ? profile->end : NULL);
+	text_append_json(out, report);
+}

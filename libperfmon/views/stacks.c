@@ -1,0 +1,67 @@
+#include <string.h>
+
+#include "views/views.h"
+
+#define FUNCTION_COLUMNS 44
+
+static void append_frame(struct buffer *out, const json_t *frame, const struct text_style *style)
+{
+	const char *function = text_member(frame, "function");
+	const char *module = basename(text_member(frame, "module"));
+	size_t columns = text_columns(function);
+
+	buffer_append_text(out, "    ");
+	text_set_color(out, style, json_is_true(json_object_get(frame, "kernel")) ? TEXT_DIM : TEXT_PLAIN);
+	text_append(out, function);
+	if (*module) {
+		buffer_printf(out, "%*s",
+			      columns < FUNCTION_COLUMNS ? (int)(FUNCTION_COLUMNS - columns) + 1 : 1, "");
+		text_set_color(out, style, TEXT_DIM);
+		text_append(out, module);
+	}
+	text_set_color(out, style, TEXT_PLAIN);
+	buffer_append_text(out, "\n");
+}
+
+static void append_detail(struct buffer *out, const char *before, const char *text, const char *after)
+{
+	if (!*text)
+		return;
+
+	buffer_append_text(out, before);
+	text_append(out, text);
+	buffer_append_text(out, after);
+}
+
+static void append_thread(struct buffer *out, const json_t *thread, const struct text_style *style)
+{
+	const json_t *frames = json_object_get(thread, "frames");
+	const json_t *wait = json_object_get(thread, "wait");
+
+	text_set_color(out, style, TEXT_BOLD);
+	text_append(out, text_member(thread, "name"));
+	text_set_color(out, style, TEXT_PLAIN);
+	buffer_printf(out, " (tid %lld of ", integer_member(thread, "tid"));
+	append_detail(out, "", text_member(thread, "process"), ", ");
+	buffer_printf(out, "pid %lld): ", integer_member(thread, "pid"));
+	text_append(out, text_member(thread, "state"));
+	append_detail(out, " in ", text_member(wait, "syscall"), "");
+	append_detail(out, " on ", text_member(wait, "object"), "");
+	append_detail(out, " (", text_member(wait, "kind"), ")");
+	buffer_append_text(out, "\n");
+
+	for (size_t i = 0; i < json_array_size(frames); i++)
+		append_frame(out, json_array_get(frames, i), style);
+	if (json_is_true(json_object_get(thread, "truncated")))
+		buffer_append_text(out, "    " PROFILE_TRUNCATED_LABEL "\n");
+	buffer_append_text(out, "\n");
+}
+
+void view_stacks(struct buffer *out, const json_t *reply, const struct text_style *style)
+{
+	const json_t *threads = json_object_get(reply, "threads");
+
+	for (size_t i = 0; i < json_array_size(threads); i++)
+		append_thread(out, json_array_get(threads, i), style);
+	view_quality(out, json_object_get(reply, "quality"), 0, style);
+}

@@ -1,0 +1,56 @@
+/* Text for people. Whatever a name holds, these functions append only printable UTF-8. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+/* What the place that shows the text can do. */
+struct text_style {
+	size_t columns;
+	size_t rows;
+	bool color;
+	bool unicode;
+};
+
+enum text_color {
+	TEXT_PLAIN,
+	TEXT_BOLD,
+	TEXT_DIM,
+	TEXT_GREEN,
+	TEXT_YELLOW,
+	TEXT_BLUE,
+};
+
+/* Control characters become escapes such as \x1b; bytes that are not UTF-8 become U+FFFD. */
+void text_append(struct buffer *out, const char *text);
+
+/* The same within `columns`, ending in "..." if it is cut. Returns the columns used. */
+size_t text_append_fitted(struct buffer *out, const char *text, size_t columns);
+
+/* The same, filled up with spaces. */
+void text_append_padded(struct buffer *out, const char *text, size_t columns);
+
+/* The columns that text_append() takes. */
+size_t text_columns(const char *text);
+
+/* Three significant digits or so, with a unit: "850 ms", "2.50 s". */
+void text_append_duration(struct buffer *out, uint64_t ns);
+
+void text_set_color(struct buffer *out, const struct text_style *style, enum text_color color);
+
+/* One line of JSON, in ASCII. */
+void text_append_json(struct buffer *out, const json_t *value);
+
+/* A member of an object; empty or 0 if it is absent or of another type. */
+static inline const char *text_member(const json_t *object, const char *name)
+{
+	return json_string_value(json_object_get(object, name)) ?: "";
+}
+
+static inline json_int_t integer_member(const json_t *object, const char *name)
+{
+	return json_integer_value(json_object_get(object, name));
+}
