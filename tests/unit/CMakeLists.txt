@@ -8,3 +8,5 @@ function(unit_test name)
 endfunction()
 
 unit_test(base perfmon_base)
+unit_test(server perfmond_server)
+unit_test(spelling perfmon_base)
