@@ -127,7 +127,10 @@ int main(int argc, char **argv)
 
 	require(argc == 2 && pipe(read_seen) == 0, "needs a file");
 	pid_t server = start_server(argv[1]);
-	mapping = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, open(argv[1], O_RDONLY), 0);
+	int fd = open(argv[1], O_RDONLY);
+	/* The kernel takes the file for empty until it has asked. */
+	require(fd >= 0 && lseek(fd, 0, SEEK_END) > 0, argv[1]);
+	mapping = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, fd, 0);
 	require(mapping != MAP_FAILED, "mmap");
 
 	sem_init(&may_read, 0, 0);
