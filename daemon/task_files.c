@@ -207,13 +207,25 @@ int task_status_read(int tasks_fd, uint32_t tid, struct task_status *ret)
 	return text ? task_status_parse(text, ret) : -ENOMEM;
 }
 
+static int count_switches(int tasks_fd, uint32_t tid, struct task_times *ret)
+{
+	struct task_status status;
+
+	int r = task_status_read(tasks_fd, tid, &status);
+	if (r < 0)
+		return r;
+
+	*ret = (struct task_times){ .arrivals = status.switches };
+	return TASK_TIMES_COUNTED;
+}
+
 int task_times_read(int tasks_fd, uint32_t tid, struct task_times *ret)
 {
 	char text[96];
 	const ssize_t size = task_file_read(tasks_fd, tid, "schedstat", text, sizeof(text));
 
-	if (size == -ESRCH && access("/proc/self/schedstat", F_OK) < 0)
-		return -EOPNOTSUPP;
+	if (size == -ESRCH)
+		return count_switches(tasks_fd, tid, ret);
 	if (size < 0)
 		return (int)size;
 
@@ -221,5 +233,5 @@ int task_times_read(int tasks_fd, uint32_t tid, struct task_times *ret)
 	ret->running_ns = strtoull(at, &at, 10);
 	ret->runnable_ns = strtoull(at, &at, 10);
 	ret->arrivals = strtoull(at, &at, 10);
-	return 0;
+	return TASK_TIMES_SUMMED;
 }

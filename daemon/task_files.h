@@ -65,8 +65,18 @@ int task_stat_parse(const char *text, struct task_stat *ret);
 
 int task_status_read(int tasks_fd, uint32_t tid, struct task_status *ret);
 
-/* -EOPNOTSUPP if the kernel keeps no such sums. */
+enum task_times_kind {
+	TASK_TIMES_SUMMED,
+	TASK_TIMES_COUNTED, /* the kernel keeps no such sums: they are 0, and `arrivals` counts departures */
+};
+
+/* Returns an enum task_times_kind. */
 int task_times_read(int tasks_fd, uint32_t tid, struct task_times *ret);
+
+static inline bool task_times_equal(const struct task_times *a, const struct task_times *b)
+{
+	return a->arrivals == b->arrivals && a->running_ns == b->running_ns;
+}
 
 static inline bool task_state_is_dead(char state)
 {

@@ -1,4 +1,14 @@
 add_library(perfmond_pet STATIC
   access.c
+  proc/lack.c
+  proc/look.c
+  proc/look_errand.c
+  proc/roster.c
+  proc/sighting.c
+  proc/stacks.c
+  proc/suspension.c
+  proc/tracer.c
+  proc/watch.c
+  procfs.c
   stamp.c)
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

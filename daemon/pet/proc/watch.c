@@ -1,0 +1,433 @@
+#include "pet/proc/watch.h"
+
+#include <poll.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "pet/proc/look_errand.h"
+#include "ring/slots.h"
+
+#define LOOK_MAX_THREADS 64
+#define BATCH_SUBMIT_BYTES ((size_t)256 << 10)
+#define DENIAL_MAX_NS (250 * NS_PER_MS)
+#define SUSPEND_RETRY_NS NS_PER_SECOND
+
+struct watch {
+	uint32_t pid;
+	int pidfd; /* the target's, or -1 */
+	bool named_threads_only;
+	clockid_t cpu_clock;
+	uint64_t cpu_ns; /* while this stands and all is settled, nothing has happened */
+	bool settled;
+	uint64_t since_ns;
+	struct stamp stamp;    /* as last captured; its pid is 0 before that */
+	struct id_map threads; /* struct thread_memo, by id */
+	struct hangs *hangs;
+	bool lacks_user_stacks; /* because of a hang */
+	uint64_t denied_ns;     /* since when, or 0 */
+	uint64_t next_look_ns;
+	uint64_t next_suspend_ns;
+};
+
+int watch_new(uint32_t pid, uint64_t since_ns, struct watch **ret)
+{
+	AUTO(free) struct watch *watch = calloc(1, sizeof(*watch));
+	if (!watch)
+		return -ENOMEM;
+
+	*watch = (struct watch){ .pid = pid, .pidfd = -1, .since_ns = since_ns };
+	int r = -clock_getcpuclockid((pid_t)pid, &watch->cpu_clock);
+	if (r == 0)
+		r = hangs_new(&watch->hangs);
+	if (r < 0)
+		return r;
+
+	*ret = MOVE(watch);
+	return 0;
+}
+
+void watch_free(struct watch *watch)
+{
+	if (!watch)
+		return;
+
+	ID_MAP_FOREACH(entry, &watch->threads)
+		free(entry->pointer);
+	id_map_deinit(&watch->threads);
+	hangs_release(watch->hangs);
+	free(watch);
+}
+
+static int add_thread(struct watch *watch, uint32_t tid)
+{
+	if (id_map_get(&watch->threads, tid))
+		return 0;
+
+	struct thread_memo *memo = calloc(1, sizeof(*memo));
+	if (!memo || id_map_put(&watch->threads, tid, memo) < 0) {
+		free(memo);
+		return -ENOMEM;
+	}
+	memo->tid = tid;
+	return 0;
+}
+
+int watch_pin(struct watch *watch, const struct target_task *task, enum target_kind kind)
+{
+	watch->pidfd = task->pidfd;
+	watch->named_threads_only = kind == TARGET_THREADS;
+	return watch->named_threads_only ? add_thread(watch, task->tid) : 0;
+}
+
+static struct capture *add_recalled(const struct watch *watch, const struct thread_memo *memo,
+				    struct watch_context *context, enum capture_kind kind)
+{
+	struct capture capture = {
+		.size = sizeof(capture),
+		.kind = (uint8_t)kind,
+		.state = (uint8_t)memo->state,
+		.time_ns = clock_now_ns(),
+		.sessions = slot_bit(context->config.slot),
+		.stamp = watch->stamp,
+		.tid = memo->tid,
+		.running_ns = saturating_sub(memo->times.running_ns, memo->overhead.running_ns),
+		.runnable_ns = saturating_sub(memo->times.runnable_ns, memo->overhead.runnable_ns),
+		.syscall = memo->syscall,
+	};
+
+	memcpy(capture.name, memo->name, sizeof(capture.name));
+	return batch_add_capture(&context->batch, &capture);
+}
+
+static void report_unchanged(const struct watch *watch, struct watch_context *context)
+{
+	ID_MAP_FOREACH(entry, &watch->threads) {
+		const struct thread_memo *memo = entry->pointer;
+		struct capture *capture =
+			memo->reported ? add_recalled(watch, memo, context, CAPTURE_PASS) : NULL;
+
+		if (capture) {
+			capture->flags =
+				CAPTURE_SAME_STACK | (memo->times.running_ns ? CAPTURE_HAS_TIMES : 0);
+			context->result->threads++;
+		}
+	}
+}
+
+/* Returns its capture, if one was due. Its final sums went with it. */
+static struct capture *end_thread(const struct watch *watch, struct thread_memo *memo,
+				  struct watch_context *context)
+{
+	struct capture *capture = memo->reported && !context->config.hooks_attached
+					  ? add_recalled(watch, memo, context, CAPTURE_EXIT)
+					  : NULL;
+
+	*memo = (struct thread_memo){ .tid = memo->tid, .dead = memo->dead, .times = memo->times };
+	return capture;
+}
+
+static void end_threads(struct watch *watch, struct watch_context *context, uint16_t last_flags)
+{
+	struct capture *last = NULL;
+
+	ID_MAP_FOREACH(entry, &watch->threads)
+		if (((struct thread_memo *)entry->pointer)->reported)
+			last = end_thread(watch, entry->pointer, context);
+	if (last)
+		last->flags |= last_flags;
+	watch->stamp.pid = 0;
+}
+
+struct sweep {
+	const struct watch *watch;
+	struct watch_context *context;
+};
+
+/* A dead leader stays listed while its process lives, and an execve in another thread revives its id. */
+static bool drop_if_dead(struct id_map_entry *entry, void *argument)
+{
+	const struct sweep *sweep = argument;
+	struct thread_memo *memo = entry->pointer;
+
+	if (!memo->dead)
+		return false;
+	end_thread(sweep->watch, memo, sweep->context);
+	if (memo->tid == sweep->watch->pid)
+		return false;
+	free(memo);
+	return true;
+}
+
+/* Marks the threads that are to be looked at, and returns whether there are any. */
+static bool choose_threads(struct watch *watch, const struct watch_context *context, int tasks_fd)
+{
+	bool any = false;
+
+	ID_MAP_FOREACH(entry, &watch->threads) {
+		struct thread_memo *memo = entry->pointer;
+		struct task_times times;
+
+		memo->settled &= !context->fresh;
+		memo->wanted = context->census;
+		memo->chosen = !memo->dead && (!memo->settled || memo->wanted);
+		if (!memo->chosen) {
+			const int r = task_times_read(tasks_fd, memo->tid, &times);
+
+			memo->dead |= r == -ESRCH;
+			memo->chosen = r != -ESRCH && (r < 0 || !task_times_equal(&times, &memo->times));
+		}
+		any |= memo->chosen;
+	}
+	return any;
+}
+
+static int list_threads(struct watch *watch, int tasks_fd)
+{
+	AUTO(id_list_deinit) struct id_list list = { 0 };
+
+	int r = watch->named_threads_only ? 0 : id_list_read(&list, tasks_fd);
+	VECTOR_FOREACH(tid, &list.ids)
+		if (r == 0)
+			r = add_thread(watch, *tid);
+	return r;
+}
+
+static struct look_order make_order(const struct watch *watch, const struct watch_context *context)
+{
+	const struct procfs_config *config = &context->config;
+	const bool copy_memory = hangs_count(watch->hangs) == 0;
+
+	return (struct look_order){
+		.session = slot_bit(config->slot),
+		.viewer = config->viewer,
+		.contents = config->contents,
+		.suspend = config->suspend && config->contents.user_stack && copy_memory &&
+			   context->started_ns >= watch->next_suspend_ns,
+		.only_user = config->target->kind == TARGET_USER,
+		.uid = config->target->uid,
+		.copy_memory = copy_memory,
+		.announce = !config->hooks_attached,
+		.since_ns = watch->since_ns,
+		.pid = watch->pid,
+		.known = watch->stamp,
+	};
+}
+
+static void accept_look(struct watch *watch, struct watch_context *context, struct look *look)
+{
+	VECTOR_FOREACH(memo, &look->threads)
+		*(struct thread_memo *)id_map_get(&watch->threads, memo->tid) = *memo;
+	watch->stamp = look->stamp;
+	watch->lacks_user_stacks |= !look->order.copy_memory;
+
+	if (look->suspend_error < 0) {
+		if (!watch->next_suspend_ns)
+			lack_log_not_suspended(&context->lacks, &look->stamp, look->suspend_error);
+		watch->next_suspend_ns = clock_now_ns() + SUSPEND_RETRY_NS;
+	}
+	context->result->threads += look->captured;
+	context->result->unsettled += look->unsettled;
+
+	if (look->batch.items.size >= BATCH_SUBMIT_BYTES) {
+		inbox_submit(context->config.inbox, &context->batch);
+		inbox_submit(context->config.inbox, &look->batch);
+	}
+	buffer_append(&context->batch.items, look->batch.items.data, look->batch.items.size);
+	buffer_clear(&look->batch.items);
+	if (context->batch.items.size >= BATCH_SUBMIT_BYTES)
+		inbox_submit(context->config.inbox, &context->batch);
+}
+
+/* A stop disturbs every thread, so then all are looked at, and at once. */
+static int fill_look(struct look *look, const struct watch *watch, struct id_map_entry **next)
+{
+	look->threads.count = 0;
+	for (; *next && (look->order.suspend || look->threads.count < LOOK_MAX_THREADS);
+	     *next = id_map_next(&watch->threads, *next)) {
+		const struct thread_memo *memo = (*next)->pointer;
+
+		if ((memo->chosen || (look->order.suspend && !memo->dead)) &&
+		    VECTOR_PUSH(&look->threads, *memo) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+/* Returns an enum look_outcome, or a negative errno. */
+static int look_at_chosen(struct watch *watch, struct watch_context *context, int tasks_fd)
+{
+	AUTO(look_errand_free) struct look_errand *errand = NULL;
+	struct id_map_entry *next = id_map_next(&watch->threads, NULL);
+
+	int r = look_errand_new(tasks_fd, watch->hangs, &errand);
+	while (r == LOOK_TAKEN && next) {
+		struct look *look = &errand->look;
+
+		look->order = make_order(watch, context);
+		r = fill_look(look, watch, &next);
+		if (r < 0 || look->threads.count == 0)
+			break;
+		r = look_errand_run(&errand, &context->runner);
+		if (r < 0)
+			break;
+
+		lack_log_note(&context->lacks, look->lacks);
+		r = (int)look->outcome;
+		if (r == LOOK_TAKEN)
+			accept_look(watch, context, look);
+	}
+	return r;
+}
+
+/* The leader's sums go on across an execve, so it does not start anew. */
+static void begin_image(struct watch *watch, struct watch_context *context)
+{
+	struct thread_memo *leader = id_map_get(&watch->threads, watch->pid);
+
+	end_threads(watch, context, 0);
+	if (leader) {
+		leader->dead = false;
+		leader->continued = true;
+	}
+}
+
+/* The first hang costs a process its user stacks, the second everything, until they end. */
+static enum look_outcome look_with_retries(struct watch *watch, struct watch_context *context, int tasks_fd)
+{
+	for (int attempt = 0; attempt < 3 && hangs_count(watch->hangs) < 2; attempt++) {
+		int r = list_threads(watch, tasks_fd);
+		if (r == 0)
+			r = choose_threads(watch, context, tasks_fd)
+				    ? look_at_chosen(watch, context, tasks_fd)
+				    : LOOK_TAKEN;
+
+		if (r == LOOK_NEW_IMAGE) {
+			begin_image(watch, context);
+		} else if (r == -ETIMEDOUT) {
+			lack_log_note(&context->lacks, LACK_STUCK_PROCESS);
+		} else if (r == -ESRCH) {
+			return LOOK_GONE;
+		} else if (r < 0) {
+			lack_log_note(&context->lacks, LACK_RESOURCES);
+			break;
+		} else {
+			return (enum look_outcome)r;
+		}
+	}
+	return LOOK_LATER;
+}
+
+/* Without a look, which has not happened, only their status tells which threads have died. */
+static void find_dead(struct watch *watch, int tasks_fd)
+{
+	ID_MAP_FOREACH(entry, &watch->threads) {
+		struct thread_memo *memo = entry->pointer;
+		struct task_status status;
+		const int r = task_status_read(tasks_fd, memo->tid, &status);
+
+		memo->dead = r == -ESRCH || (r == 0 && task_state_is_dead(status.state));
+	}
+}
+
+/* Rights change mostly early in a life, so a denial is checked less often the longer it has stood. */
+static void deny(struct watch *watch, struct watch_context *context)
+{
+	end_threads(watch, context, 0);
+	if (!watch->denied_ns)
+		watch->denied_ns = context->started_ns;
+	watch->next_look_ns =
+		context->started_ns + min_u64(context->started_ns - watch->denied_ns, DENIAL_MAX_NS);
+	watch->since_ns = 0;
+	watch->settled = true;
+}
+
+/* Returns whether any thread lives. */
+static bool tally_threads(struct watch *watch, bool *ret_settled)
+{
+	bool alive = false;
+
+	*ret_settled = true;
+	ID_MAP_FOREACH(entry, &watch->threads) {
+		const struct thread_memo *memo = entry->pointer;
+
+		alive |= !memo->dead;
+		*ret_settled &= memo->dead || memo->settled;
+	}
+	return alive;
+}
+
+static bool has_exited(const struct watch *watch)
+{
+	return watch->pidfd >= 0 && poll(&(struct pollfd){ .fd = watch->pidfd, .events = POLLIN }, 1, 0) > 0;
+}
+
+static bool examine(struct watch *watch, struct watch_context *context)
+{
+	/* While the pidfd shows no exit, the directory that was opened before is of the same process. */
+	AUTO(fd_close) int tasks_fd = tasks_open(watch->pid);
+	if (tasks_fd == -ESRCH || has_exited(watch))
+		return false;
+
+	watch->settled = tasks_fd == -EPERM || tasks_fd == -EACCES;
+	if (tasks_fd < 0) {
+		lack_log_note(&context->lacks, watch->settled ? 0 : LACK_RESOURCES);
+		return true;
+	}
+
+	const enum look_outcome outcome = look_with_retries(watch, context, tasks_fd);
+	if (outcome == LOOK_GONE)
+		return false;
+	if (outcome == LOOK_DENIED) {
+		deny(watch, context);
+		return true;
+	}
+
+	bool settled;
+	if (outcome == LOOK_LATER)
+		find_dead(watch, tasks_fd);
+	/* A leader is dead for a moment when another thread takes its place in an execve. */
+	if (!tally_threads(watch, &settled) && !watch->named_threads_only && watch->threads.count == 1)
+		return false;
+
+	id_map_remove_if(&watch->threads, drop_if_dead, &(struct sweep){ watch, context });
+	if (outcome == LOOK_TAKEN) {
+		watch->settled = settled;
+		watch->since_ns = context->started_ns;
+		watch->denied_ns = 0;
+	}
+	return true;
+}
+
+static void retake_after_hang(struct watch *watch)
+{
+	if (!watch->lacks_user_stacks || hangs_count(watch->hangs) > 0)
+		return;
+
+	ID_MAP_FOREACH(entry, &watch->threads)
+		((struct thread_memo *)entry->pointer)->settled = false;
+	watch->settled = watch->lacks_user_stacks = false;
+}
+
+bool watch_pass(struct watch *watch, struct watch_context *context)
+{
+	/* One cheap call covers all its threads. It yields 0 for a process that has gone. */
+	const uint64_t cpu_ns = clock_read_ns(watch->cpu_clock);
+
+	retake_after_hang(watch);
+	if (cpu_ns && !context->fresh) {
+		if (context->started_ns < watch->next_look_ns)
+			return true;
+		if (watch->settled && cpu_ns == watch->cpu_ns) {
+			watch->since_ns = watch->denied_ns ? 0 : context->started_ns;
+			if (context->census)
+				report_unchanged(watch, context);
+			return true;
+		}
+	}
+
+	watch->cpu_ns = cpu_ns;
+	if (examine(watch, context))
+		return true;
+	end_threads(watch, context, CAPTURE_LAST_THREAD);
+	return false;
+}
