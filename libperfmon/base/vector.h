@@ -41,6 +41,20 @@ int vector_grow(void *items, size_t *capacity, size_t wanted, size_t item_bytes)
 			      compare);                                                               \
 	} while (0)
 
+/* In a vector that is sorted by `member`: how many elements have one that is at most `value`. */
+#define VECTOR_COUNT_UP_TO(vector, member, value)                       \
+	({                                                              \
+		size_t low_ = 0;                                        \
+		for (size_t high_ = (vector)->count; low_ < high_;) {   \
+			size_t middle_ = low_ + (high_ - low_) / 2;     \
+			if ((vector)->items[middle_].member <= (value)) \
+				low_ = middle_ + 1;                     \
+			else                                            \
+				high_ = middle_;                        \
+		}                                                       \
+		low_;                                                   \
+	})
+
 #define VECTOR_DEINIT(vector)                             \
 	do {                                              \
 		free((vector)->items);                    \

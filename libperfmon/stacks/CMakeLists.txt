@@ -1,3 +1,16 @@
+pkg_check_modules(LIBDW REQUIRED IMPORTED_TARGET GLOBAL libdw libelf)
+find_library(LIBIBERTY iberty REQUIRED)
+
 add_library(perfmon_stacks STATIC
-  address_space.c)
-target_link_libraries(perfmon_stacks PUBLIC perfmon_base)
+  address_space.c
+  demangle.c
+  elf_file.c
+  expression.c
+  kernel_symbols.c
+  $<IF:$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>,machine_arm64.c,machine_x86_64.c>
+  module.c
+  symbols.c
+  unwind_entries.c
+  unwind_rule.c
+  unwinder.c)
+target_link_libraries(perfmon_stacks PUBLIC perfmon_base PkgConfig::LIBDW PRIVATE ${LIBIBERTY})

@@ -1,0 +1,8 @@
+/* From a symbol's name in a file to the one that a programmer wrote. Keeps no state. */
+#pragma once
+
+/* Longer names are cut. */
+#define FUNCTION_NAME_MAX_BYTES 4096
+
+/* Without a version, and demangled, less its parameters, if it is C++ or Rust. */
+void demangle(const char *symbol, char ret[FUNCTION_NAME_MAX_BYTES + 1]);

@@ -1,0 +1,223 @@
+#include "stacks/elf_file.h"
+
+#include <elfutils/libdwelf.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+
+#include "base/arithmetic.h"
+#include "base/cleanup.h"
+#include "stacks/symbols.h"
+#include "stacks/unwind_entries.h"
+
+#define MAX_SEGMENTS 256
+#define MAX_STUB_SECTIONS 4
+
+struct segment {
+	uint64_t file_offset;
+	uint64_t size;
+	uint64_t address;
+};
+
+struct elf_file {
+	Elf *elf;
+	void *image; /* of the vDSO */
+	Dwarf_CFI *cfi;
+	char build_id[BUILD_ID_MAX_BYTES * 2 + 1];
+	VECTOR(struct segment) segments; /* executable ones first */
+	struct segment stubs[MAX_STUB_SECTIONS];
+	size_t stub_count;
+
+	Elf_Scn *unread_eh_frame;
+	struct unwind_entries entries;
+	bool has_read_symbols;
+	struct symbols symbols;
+};
+
+void elf_file_free(struct elf_file *file)
+{
+	if (!file)
+		return;
+
+	symbols_deinit(&file->symbols);
+	unwind_entries_deinit(&file->entries);
+	VECTOR_DEINIT(&file->segments);
+	if (file->cfi)
+		dwarf_cfi_end(file->cfi);
+	elf_end(file->elf);
+	free(file->image);
+	free(file);
+}
+DEFINE_AUTO(struct elf_file *, elf_file_free)
+
+static int add_segments(struct elf_file *file, bool executable)
+{
+	GElf_Phdr header;
+
+	for (int index = 0; index < MAX_SEGMENTS && gelf_getphdr(file->elf, index, &header); index++) {
+		const struct segment segment = { header.p_offset, header.p_filesz, header.p_vaddr };
+
+		if (header.p_type == PT_LOAD && (bool)(header.p_flags & PF_X) == executable &&
+		    VECTOR_PUSH(&file->segments, segment) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static void find_sections(struct elf_file *file)
+{
+	size_t names;
+
+	if (elf_getshdrstrndx(file->elf, &names) != 0)
+		return;
+
+	for (Elf_Scn *section = elf_nextscn(file->elf, NULL); section;
+	     section = elf_nextscn(file->elf, section)) {
+		GElf_Shdr header;
+		const char *name =
+			gelf_getshdr(section, &header) ? elf_strptr(file->elf, names, header.sh_name) : NULL;
+
+		if (!name)
+			continue;
+		if (strcmp(name, ".eh_frame") == 0 && header.sh_size <= ELF_MAX_SECTION_BYTES)
+			file->unread_eh_frame = section;
+		if ((strncmp(name, ".plt", 4) == 0 || strcmp(name, ".iplt") == 0) &&
+		    file->stub_count < MAX_STUB_SECTIONS)
+			file->stubs[file->stub_count++] =
+				(struct segment){ header.sh_offset, header.sh_size, header.sh_addr };
+	}
+}
+
+static void read_build_id(struct elf_file *file)
+{
+	const void *bytes;
+	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
+
+	for (ssize_t index = 0; size <= BUILD_ID_MAX_BYTES && index < size; index++)
+		snprintf(file->build_id + index * 2, 3, "%02x", ((const uint8_t *)bytes)[index]);
+}
+
+static int read_layout(struct elf_file *file)
+{
+	GElf_Ehdr header;
+
+	if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &header))
+		return -ENOEXEC;
+	if (add_segments(file, true) < 0 || add_segments(file, false) < 0)
+		return -ENOMEM;
+
+	find_sections(file);
+	read_build_id(file);
+	if (header.e_machine == MACHINE_ELF && header.e_ident[EI_CLASS] == ELFCLASS64)
+		file->cfi = dwarf_getcfi_elf(file->elf);
+	return 0;
+}
+
+int elf_file_open(int fd, struct elf_file **ret)
+{
+	AUTO(elf_file_free) struct elf_file *file = calloc(1, sizeof(*file));
+	if (!file)
+		return -ENOMEM;
+
+	elf_version(EV_CURRENT);
+	file->elf = elf_begin(fd, ELF_C_READ, NULL);
+
+	int r = read_layout(file);
+	if (r < 0)
+		return r;
+
+	*ret = MOVE(file);
+	return 0;
+}
+
+int elf_file_open_vdso(struct elf_file **ret)
+{
+	const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	if (!header)
+		return -ENOENT;
+
+	/* The section headers come last. libelf may write to an image, so it gets a copy. */
+	size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+	AUTO(elf_file_free) struct elf_file *file = calloc(1, sizeof(*file));
+	if (!file)
+		return -ENOMEM;
+	file->image = malloc(size);
+	if (!file->image)
+		return -ENOMEM;
+
+	elf_version(EV_CURRENT);
+	file->elf = elf_memory(memcpy(file->image, header, size), size);
+
+	int r = read_layout(file);
+	if (r < 0)
+		return r;
+
+	*ret = MOVE(file);
+	return 0;
+}
+
+const char *elf_file_build_id(const struct elf_file *file)
+{
+	return file->build_id[0] ? file->build_id : NULL;
+}
+
+bool elf_file_address(const struct elf_file *file, uint64_t file_offset, uint64_t *ret)
+{
+	VECTOR_FOREACH(segment, &file->segments) {
+		if (file_offset - segment->file_offset < segment->size) {
+			*ret = segment->address + (file_offset - segment->file_offset);
+			return true;
+		}
+	}
+	return false;
+}
+
+bool elf_file_function_start(struct elf_file *file, uint64_t address, uint64_t *ret)
+{
+	if (file->unread_eh_frame)
+		unwind_entries_init(&file->entries, file->elf, MOVE(file->unread_eh_frame));
+
+	const struct unwind_entry *entry = unwind_entries_find(&file->entries, address);
+	if (entry)
+		*ret = entry->start;
+	return entry;
+}
+
+static const struct symbol *find_symbol(struct elf_file *file, uint64_t address)
+{
+	if (!file->has_read_symbols)
+		symbols_init(&file->symbols, file->elf);
+	file->has_read_symbols = true;
+	return symbols_find(&file->symbols, address);
+}
+
+const char *elf_file_symbol(struct elf_file *file, uint64_t address)
+{
+	const struct symbol *symbol = find_symbol(file, address);
+	uint64_t start;
+
+	if (symbol)
+		return symbol->name;
+
+	/* A symbol without a size reaches as far as the unwind entry that starts with it. */
+	if (elf_file_function_start(file, address, &start))
+		symbol = find_symbol(file, start);
+	return symbol && symbol->size == 0 ? symbol->name : NULL;
+}
+
+/* Linkage stubs only jump, and a function's first instruction has done nothing yet. */
+static bool has_no_frame(struct elf_file *file, uint64_t address)
+{
+	for (size_t index = 0; index < file->stub_count; index++)
+		if (address - file->stubs[index].address < file->stubs[index].size)
+			return true;
+
+	const struct symbol *symbol = find_symbol(file, address);
+	return symbol && symbol->start == address;
+}
+
+struct unwind_rule *elf_file_unwind_rule(struct elf_file *file, uint64_t address)
+{
+	struct unwind_rule *rule = file->cfi ? unwind_rule_from_cfi(file->cfi, address) : NULL;
+
+	return !rule && has_no_frame(file, address) ? unwind_rule_at_entry() : rule;
+}

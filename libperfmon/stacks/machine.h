@@ -1,0 +1,49 @@
+/* What unwinding needs to know about the processor. Each architecture has one file behind this header. */
+#pragma once
+
+#include <elf.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Registers go by DWARF number, with the program counter last. */
+#if defined(__x86_64__)
+#define MACHINE_ELF EM_X86_64
+#define REGISTER_FP 6
+#define REGISTER_SP 7
+#define REGISTER_RETURN_ADDRESS 16
+#define REGISTER_PC 16
+#elif defined(__aarch64__)
+#define MACHINE_ELF EM_AARCH64
+#define REGISTER_FP 29
+#define REGISTER_RETURN_ADDRESS 30
+#define REGISTER_SP 31
+#define REGISTER_PC 32
+#else
+#error "perfmond supports x86-64 and arm64"
+#endif
+#define REGISTER_SYSCALL_RESULT 0
+#define REGISTER_COUNT (REGISTER_PC + 1)
+#define REGISTER_BIT(number) (UINT64_C(1) << (number))
+
+struct machine {
+	/* The registers that a function leaves as it found them, unless its unwind rule says otherwise. */
+	uint64_t preserved_registers;
+	/* What a call puts on the stack: the return address, or nothing. */
+	uint8_t call_pushes_bytes;
+	/* The saved frame pointer and return address are at the top of a frame, not somewhere inside. */
+	bool frame_record_ends_frame;
+};
+
+extern const struct machine machine;
+
+/* A saved return address without the bits that are not part of the address. */
+uint64_t machine_code_address(uint64_t return_address);
+
+#define CODE_WINDOW_BEFORE 16
+#define CODE_WINDOW_BYTES 32
+
+/*
+ * Whether an address, whose code starts CODE_WINDOW_BEFORE bytes into `code`, is among the instructions of
+ * libc's clone that both the parent and the new thread run.
+ */
+bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES]);

@@ -1,0 +1,46 @@
+/*
+ * How to get from the registers at one address to the caller's, in a flat form that owes nothing to its
+ * source. A rule is one allocation, released with free(), and never changes.
+ */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "stacks/thread_state.h"
+
+enum location_kind {
+	LOCATION_AT_CFA,        /* saved at the CFA plus `offset` */
+	LOCATION_CFA,           /* is the CFA plus `offset` */
+	LOCATION_REGISTER,      /* is register `source` plus `offset` */
+	LOCATION_AT_EXPRESSION, /* saved where `source` operations, from number `offset` on, point */
+	LOCATION_EXPRESSION,    /* is their result */
+};
+
+struct location {
+	uint8_t kind;   /* enum location_kind */
+	uint8_t target; /* the register that it restores */
+	uint16_t source;
+	int32_t offset;
+};
+
+struct unwind_rule {
+	bool is_root;         /* there is no caller */
+	bool is_signal_frame; /* the caller was interrupted, and made no call */
+	bool only_loads;      /* every location is LOCATION_AT_CFA */
+	uint8_t return_register;
+	uint8_t count;
+	struct location cfa; /* the canonical frame address: the caller's stack pointer */
+	const Dwarf_Op *operations;
+	struct location saved[];
+};
+
+/* The rule that call frame information gives for an address. NULL if it gives none that can be used. */
+struct unwind_rule *unwind_rule_from_cfi(Dwarf_CFI *cfi, uint64_t address);
+
+/* The rule for code that has not touched the stack since it was called. NULL if memory ran out. */
+struct unwind_rule *unwind_rule_at_entry(void);
+
+/* Turns `registers` into the caller's. False, leaving them unusable, if the return address is out of reach.
+ */
+bool unwind_rule_apply(const struct unwind_rule *rule, const struct stack_memory *memory,
+		       struct registers *registers);

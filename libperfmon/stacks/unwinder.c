@@ -1,0 +1,130 @@
+#include "stacks/unwinder.h"
+
+/* The dynamic linker aligns the stack before it runs constructors. */
+#define INITIAL_SP_SLACK_BYTES 16
+
+struct walk {
+	const struct unwind_input *input;
+	struct registers registers;
+	const struct mapping *mapping; /* of the last address, and likely of the next */
+	uint64_t floor;                /* no caller's frame lies below this */
+	bool was_interrupted; /* the program counter is an instruction to run, not a return address */
+};
+
+static const struct mapping *find_mapping(struct walk *walk, uint64_t address)
+{
+	if (!walk->mapping || address < walk->mapping->start || address >= walk->mapping->end)
+		walk->mapping = address_space_find(walk->input->space, address);
+	return walk->mapping;
+}
+
+static bool is_root(const struct walk *walk, const struct site *site)
+{
+	uint64_t value;
+
+	if (site && site->rule && site->rule->is_root)
+		return true;
+	if (site && site->is_clone_return && walk->was_interrupted &&
+	    registers_get(&walk->registers, REGISTER_SYSCALL_RESULT, &value) && value == 0)
+		return true;
+
+	/* The dynamic linker's entry code has no rule, and no frame. Any callee's stack pointer is lower. */
+	if (!site || !registers_get(&walk->registers, REGISTER_SP, &value) || walk->input->initial_sp == 0)
+		return false;
+	if (site->rule)
+		return machine.call_pushes_bytes > 0 && value == walk->input->initial_sp;
+	return walk->input->initial_sp - value < INITIAL_SP_SLACK_BYTES && value % 16 == 0;
+}
+
+static bool step_by_rule(struct walk *walk, const struct unwind_rule *rule)
+{
+	uint64_t sp;
+
+	if (!unwind_rule_apply(rule, &walk->input->memory, &walk->registers) ||
+	    !registers_get(&walk->registers, REGISTER_SP, &sp))
+		return false;
+
+	/* A handler may have its own stack, and only an interrupted function can be without a frame. */
+	if (!rule->is_signal_frame && (sp < walk->floor || (sp == walk->floor && !walk->was_interrupted)))
+		return false;
+
+	walk->floor = sp;
+	walk->was_interrupted = rule->is_signal_frame;
+	return walk->registers.values[REGISTER_PC] != 0;
+}
+
+/* The register may hold anything, so it is believed only if it leads up the stack and back into code. */
+static bool step_by_frame_pointer(struct walk *walk)
+{
+	const struct stack_memory *memory = &walk->input->memory;
+	uint64_t record;
+	uint64_t caller_record;
+	uint64_t pc;
+
+	if (!registers_get(&walk->registers, REGISTER_FP, &record) || record % 8 != 0 ||
+	    record < walk->floor || !stack_memory_read(memory, record, &caller_record) ||
+	    !stack_memory_read(memory, record + 8, &pc))
+		return false;
+
+	pc = machine_code_address(pc);
+	if (!find_mapping(walk, pc - 1))
+		return false;
+
+	walk->floor = record + 16;
+	walk->was_interrupted = false;
+	walk->registers.valid = 0;
+	registers_set(&walk->registers, REGISTER_FP, caller_record);
+	registers_set(&walk->registers, REGISTER_PC, pc);
+	if (machine.frame_record_ends_frame)
+		registers_set(&walk->registers, REGISTER_SP, walk->floor);
+	return true;
+}
+
+static bool step(struct walk *walk, const struct site *site)
+{
+	const struct unwind_rule *rule = site ? site->rule : NULL;
+
+	if (rule && (walk->registers.valid & REGISTER_BIT(REGISTER_SP)))
+		return step_by_rule(walk, rule);
+	return step_by_frame_pointer(walk);
+}
+
+/* Returns the module that could not hold another site, if that is what ended the walk. */
+static struct module *walk_stack(const struct unwind_input *input, struct user_stack *stack)
+{
+	struct walk walk = { .input = input, .registers = input->registers, .was_interrupted = true };
+
+	stack->count = 0;
+	stack->is_whole = false;
+	if (!(walk.registers.valid & REGISTER_BIT(REGISTER_PC)))
+		return NULL;
+	registers_get(&walk.registers, REGISTER_SP, &walk.floor);
+
+	for (;;) {
+		/* A return address may already be in the next function, if the call was the last instruction.
+		 */
+		uint64_t address = walk.registers.values[REGISTER_PC] - !walk.was_interrupted;
+		const struct mapping *mapping = find_mapping(&walk, address);
+		const struct site *site = NULL;
+
+		if (mapping && mapping->file) {
+			site = module_site(mapping->file, address - mapping->start + mapping->file_offset);
+			if (!site)
+				return mapping->file;
+		}
+		stack->sites[stack->count++] = site;
+		stack->is_whole = is_root(&walk, site);
+		if (stack->is_whole || stack->count == UNWIND_MAX_FRAMES || !step(&walk, site))
+			return NULL;
+	}
+}
+
+void unwind(const struct unwind_input *input, struct user_stack *ret)
+{
+	struct module *full = walk_stack(input, ret);
+
+	if (full) {
+		module_forget_sites(full);
+		walk_stack(input, ret);
+	}
+}

@@ -1,0 +1,27 @@
+/*
+ * Walks a copy of a thread's user stack. It keeps no state of its own, but fills the caches of the modules
+ * that it meets, so it runs on their thread.
+ */
+#pragma once
+
+#include "stacks/address_space.h"
+#include "stacks/module.h"
+#include "stacks/thread_state.h"
+
+#define UNWIND_MAX_FRAMES 4096
+
+struct unwind_input {
+	const struct address_space *space; /* each mapping's file is a struct module, or NULL */
+	struct registers registers;
+	struct stack_memory memory;
+	uint64_t initial_sp; /* the stack pointer that the program started with, or 0 */
+};
+
+struct user_stack {
+	size_t count;
+	bool is_whole; /* the last frame is known to be the thread's first */
+	/* Leaf first; NULL where no file is mapped. Valid until the next walk, while the modules live. */
+	const struct site *sites[UNWIND_MAX_FRAMES];
+};
+
+void unwind(const struct unwind_input *input, struct user_stack *ret);
