@@ -4,6 +4,6 @@
 /*
  * Confines the calling process, which must have no other thread, and serves WORKER_SOCKET_FD until it
  * closes. Returns an exit status only if confinement failed; after that it ends the process itself, since
- * exit handlers could not run.
+ * exit handlers could not run: with 0, or with the errno of what stopped it.
  */
 int worker_main(void);

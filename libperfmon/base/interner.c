@@ -50,6 +50,40 @@ static int store(struct interner *interner, const void *key, uint32_t size, uint
 	return 0;
 }
 
+/* The seed moves with address-space randomisation, so that input cannot be made to collide. */
+static inline uint32_t hash_of(const void *key, size_t size)
+{
+	return (uint32_t)XXH3_64bits_withSeed(key, size, (uintptr_t)interner_add);
+}
+
+/* The key's slot, or the free one where it would go. */
+static inline size_t probe(const struct interner *interner, const void *key, size_t size, uint32_t hash)
+{
+	size_t slot = hash & (interner->slot_count - 1);
+
+	for (; interner->slots[slot]; slot = (slot + 1) & (interner->slot_count - 1)) {
+		const struct interner_key *known = &interner->keys.items[interner->slots[slot] - 1];
+
+		if (known->hash == hash && known->size == size &&
+		    memcmp(interner->bytes.data + known->offset, key, size) == 0)
+			break;
+	}
+	return slot;
+}
+
+bool interner_find(const struct interner *interner, const void *key, size_t size, uint32_t *ret_index)
+{
+	if (interner->slot_count == 0)
+		return false;
+	if (size == 0)
+		key = "";
+
+	uint32_t found = interner->slots[probe(interner, key, size, hash_of(key, size))];
+	if (found)
+		*ret_index = found - 1;
+	return found;
+}
+
 int interner_add(struct interner *interner, const void *key, size_t size, uint32_t *ret_index)
 {
 	if (size >= UINT32_MAX || interner->keys.count >= INT32_MAX)
@@ -59,18 +93,11 @@ int interner_add(struct interner *interner, const void *key, size_t size, uint32
 	if (size == 0)
 		key = "";
 
-	/* The seed moves with address-space randomisation, so that input cannot be made to collide. */
-	uint32_t hash = (uint32_t)XXH3_64bits_withSeed(key, size, (uintptr_t)interner_add);
-	size_t slot = hash & (interner->slot_count - 1);
-
-	for (; interner->slots[slot]; slot = (slot + 1) & (interner->slot_count - 1)) {
-		const struct interner_key *known = &interner->keys.items[interner->slots[slot] - 1];
-
-		if (known->hash == hash && known->size == size &&
-		    memcmp(interner->bytes.data + known->offset, key, size) == 0) {
-			*ret_index = interner->slots[slot] - 1;
-			return 0;
-		}
+	uint32_t hash = hash_of(key, size);
+	size_t slot = probe(interner, key, size, hash);
+	if (interner->slots[slot]) {
+		*ret_index = interner->slots[slot] - 1;
+		return 0;
 	}
 
 	int r = store(interner, key, (uint32_t)size, hash);

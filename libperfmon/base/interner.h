@@ -26,6 +26,9 @@ DEFINE_AUTO_VALUE(struct interner, interner_deinit)
 /* Returns 1 if the key is new, 0 if it was known, or -ENOMEM. A struct used as a key has no padding. */
 int interner_add(struct interner *interner, const void *key, size_t size, uint32_t *ret_index);
 
+/* False if the key has not been added. */
+bool interner_find(const struct interner *interner, const void *key, size_t size, uint32_t *ret_index);
+
 /* The stored copy: 8-byte aligned, followed by a NUL, valid until the next add. `ret_size` may be NULL. */
 const void *interner_get(const struct interner *interner, uint32_t index, size_t *ret_size);
 

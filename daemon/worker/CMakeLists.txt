@@ -1,0 +1,21 @@
+pkg_check_modules(LIBSECCOMP REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
+
+# The worker process.
+add_library(perfmond_worker STATIC
+  account.c
+  call_tree.c
+  catalog.c
+  channel.c
+  collector.c
+  emit.c
+  roster.c
+  rows.c
+  sandbox.c
+  service.c
+  snapshot.c
+  timeline.c
+  tracer.c
+  worker.c)
+target_include_directories(perfmond_worker PUBLIC ..)
+target_compile_definitions(perfmond_worker PRIVATE $<$<BOOL:${PERFMOND_SANITIZE}>:PERFMOND_SANITIZED>)
+target_link_libraries(perfmond_worker PUBLIC perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)

@@ -1,0 +1,43 @@
+/*
+ * One thread's running and runnable time since its recorded life began, from the kernel's sums where they
+ * come and from the weights of its samples where they do not. Plain values; times count from any origin.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct account_totals {
+	uint64_t time_ns;
+	uint64_t running_ns;
+	uint64_t runnable_ns;
+};
+
+struct account {
+	uint64_t born_ns;
+	struct account_totals latest;    /* as measured, so perhaps more than the elapsed time allows */
+	struct account_totals published; /* what was last settled */
+
+	/* The kernel's sums, less these, are `latest`. They wrap. */
+	bool has_sums;
+	uint64_t running_base_ns;
+	uint64_t runnable_base_ns;
+	uint64_t sums_time_ns;
+};
+
+void account_init(struct account *account, uint64_t born_ns);
+
+/* The kernel's sums at a moment. They replace the estimates before it; older ones than it has are ignored. */
+void account_set_sums(struct account *account, const struct account_totals *sums);
+
+/* An estimate: the thread ran for `weight_ns`, up to `time_ns`. */
+void account_add_sample(struct account *account, uint64_t time_ns, uint64_t weight_ns);
+
+/* The thread was still alive at `time_ns`. */
+void account_extend(struct account *account, uint64_t time_ns);
+
+/*
+ * Brings `published` up to date, such that no total ever falls and the two never add up to more than the
+ * thread's life. False if nothing changed.
+ */
+bool account_settle(struct account *account);

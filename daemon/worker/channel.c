@@ -1,0 +1,103 @@
+#include "worker/channel.h"
+
+#include <sys/socket.h>
+
+#define RECEIVE_BYTES (256 * 1024)
+
+/* The kernel's SCM_MAX_FD. One call never receives those of two sends. */
+#define MAX_DESCRIPTORS 253
+
+void channel_deinit(struct channel *channel)
+{
+	while (channel->claimed < channel->descriptors.count)
+		fd_close(&channel->descriptors.items[channel->claimed++]);
+	VECTOR_DEINIT(&channel->descriptors);
+	buffer_deinit(&channel->input);
+}
+
+static int keep_descriptors(struct channel *channel, struct msghdr *header)
+{
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(header); part; part = CMSG_NXTHDR(header, part)) {
+		size_t count = (part->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+
+		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
+			continue;
+		if (VECTOR_RESERVE(&channel->descriptors, count) < 0)
+			return -ENOMEM;
+		memcpy(channel->descriptors.items + channel->descriptors.count, CMSG_DATA(part),
+		       count * sizeof(int));
+		channel->descriptors.count += count;
+	}
+
+	/* With one lost, each later message would claim another's file. */
+	return header->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+}
+
+int channel_fill(struct channel *channel, bool wait)
+{
+	union {
+		struct cmsghdr align;
+		char bytes[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
+	} control;
+
+	if (channel->taken > 0)
+		buffer_consume(&channel->input, channel->taken);
+	channel->taken = 0;
+
+	struct iovec room = { buffer_reserve(&channel->input, RECEIVE_BYTES), RECEIVE_BYTES };
+	if (!room.iov_base)
+		return -ENOMEM;
+
+	struct msghdr header = {
+		.msg_iov = &room, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)
+	};
+	ssize_t count = TEMP_FAILURE_RETRY(recvmsg(channel->fd, &header, wait ? 0 : MSG_DONTWAIT));
+	if (count == 0 || (count < 0 && errno == ECONNRESET))
+		return -EPIPE;
+	if (count < 0)
+		return negative_errno();
+
+	channel->input.size += (size_t)count;
+	return keep_descriptors(channel, &header);
+}
+
+int channel_next(struct channel *channel, enum message_type *ret_type, struct cursor *ret_message)
+{
+	size_t available = channel->input.size - channel->taken;
+	if (available < sizeof(struct message))
+		return 0;
+
+	const struct message *message = (const void *)(channel->input.data + channel->taken);
+	if (message->size < sizeof(*message) || message->size > MESSAGE_MAX_BYTES || message->size % 8 != 0)
+		return -EBADMSG;
+	if (available < message->size)
+		return 0;
+
+	channel->taken += message->size;
+	*ret_type = message->type;
+	*ret_message = cursor_over(message, message->size);
+	return 1;
+}
+
+int channel_claim_descriptor(struct channel *channel)
+{
+	if (channel->claimed == channel->descriptors.count)
+		return -EBADMSG;
+
+	int fd = channel->descriptors.items[channel->claimed++];
+	if (channel->claimed == channel->descriptors.count)
+		channel->claimed = channel->descriptors.count = 0;
+	return fd;
+}
+
+int channel_send(const struct channel *channel, const void *data, size_t bytes)
+{
+	for (size_t sent = 0; sent < bytes;) {
+		ssize_t count = TEMP_FAILURE_RETRY(
+			send(channel->fd, (const char *)data + sent, bytes - sent, MSG_NOSIGNAL));
+		if (count < 0)
+			return errno == ECONNRESET ? -EPIPE : negative_errno();
+		sent += (size_t)count;
+	}
+	return 0;
+}

@@ -1,0 +1,172 @@
+#include "worker/sandbox.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <pwd.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/arithmetic.h"
+#include "base/cleanup.h"
+#include "worker/message.h"
+
+#define WORKER_USER "perfmon-worker"
+#define NOBODY_ID 65534
+#define MAX_MEMORY_BYTES (UINT64_C(8) << 30)
+
+/* A sanitizer reserves terabytes of addresses, and has reports to write. */
+#ifdef PERFMOND_SANITIZED
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
+DEFINE_AUTO(scmp_filter_ctx, seccomp_release)
+
+static int drop_user(void)
+{
+	if (geteuid() != 0)
+		return 0;
+
+	const struct passwd *user = getpwnam(WORKER_USER);
+	if (!user)
+		user = getpwnam("nobody");
+	uid_t uid = user ? user->pw_uid : NOBODY_ID;
+	gid_t gid = user ? user->pw_gid : NOBODY_ID;
+
+	/* EINVAL: this is the root of a user namespace that has no other user to become. */
+	if (setresgid(gid, gid, gid) < 0)
+		return errno == EINVAL ? 0 : negative_errno();
+	if (setgroups(0, NULL) < 0 || setresuid(uid, uid, uid) < 0)
+		return negative_errno();
+	return 0;
+}
+
+static int drop_privileges(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	/* A change of user clears the death signal, so that comes after. */
+	if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+	    prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+		return negative_errno();
+	return 0;
+}
+
+static int lower_limit(int resource, rlim_t most)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit) < 0)
+		return negative_errno();
+	limit.rlim_cur = limit.rlim_max = min_u64(limit.rlim_max, most);
+	return setrlimit(resource, &limit) < 0 ? negative_errno() : 0;
+}
+
+static int set_limits(void)
+{
+	/* It holds a descriptor for each mapped file, so it gets all that it may have. */
+	if (lower_limit(RLIMIT_NOFILE, RLIM_INFINITY) < 0 || lower_limit(RLIMIT_CORE, 0) < 0 ||
+	    lower_limit(RLIMIT_NPROC, 0) < 0)
+		return negative_errno();
+	if (!SANITIZED && (lower_limit(RLIMIT_AS, MAX_MEMORY_BYTES) < 0 || lower_limit(RLIMIT_FSIZE, 0) < 0))
+		return negative_errno();
+	return 0;
+}
+
+/* Standard error stays until the filter is in, to report a failure. */
+static int close_descriptors(void)
+{
+	close(STDIN_FILENO);
+	close(STDOUT_FILENO);
+	closefrom(WORKER_SOCKET_FD + 1);
+	return chdir("/") < 0 ? negative_errno() : 0;
+}
+
+static int allow(scmp_filter_ctx filter, const int *calls, size_t count)
+{
+	int r = 0;
+
+	for (size_t index = 0; r == 0 && index < count; index++)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[index], 0);
+	return r;
+}
+
+static int allow_sanitizers(scmp_filter_ctx filter)
+{
+	static const int calls[] = {
+		SCMP_SYS(write),  SCMP_SYS(futex),  SCMP_SYS(sched_yield), SCMP_SYS(sigaltstack),
+		SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(mprotect),    SCMP_SYS(rt_sigprocmask),
+	};
+
+	return allow(filter, calls, ARRAY_LENGTH(calls));
+}
+
+static int add_rules(scmp_filter_ctx filter)
+{
+	/* malloc asks for random bytes, and qsort for the size of memory. */
+	static const int calls[] = {
+		SCMP_SYS(pread64),         SCMP_SYS(close),         SCMP_SYS(brk),        SCMP_SYS(munmap),
+		SCMP_SYS(mremap),          SCMP_SYS(madvise),       SCMP_SYS(getrandom),  SCMP_SYS(sysinfo),
+		SCMP_SYS(restart_syscall), SCMP_SYS(clock_gettime), SCMP_SYS(exit_group), SCMP_SYS(fstat),
+	};
+	const struct scmp_arg_cmp own_socket = SCMP_A0(SCMP_CMP_EQ, WORKER_SOCKET_FD);
+
+	int r = allow(filter, calls, ARRAY_LENGTH(calls));
+	if (r == 0)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(recvmsg), 1, own_socket);
+	if (r == 0)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sendto), 1, own_socket);
+	if (r == 0)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 2,
+				     SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0),
+				     SCMP_A3(SCMP_CMP_MASKED_EQ, MAP_ANONYMOUS, MAP_ANONYMOUS));
+	if (r == 0)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+				     SCMP_A1(SCMP_CMP_EQ, F_GETFD));
+	/* Some versions of glibc make fstat of this, which also takes a path. libelf does without. */
+	if (r == 0 && !SANITIZED)
+		r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(newfstatat), 0);
+	return r == 0 && SANITIZED ? allow_sanitizers(filter) : r;
+}
+
+static int load_filter(void)
+{
+	AUTO(seccomp_release)
+	scmp_filter_ctx filter = seccomp_init(SANITIZED ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_KILL_PROCESS);
+	if (!filter)
+		return -ENOMEM;
+
+	int r = add_rules(filter);
+	return r < 0 ? r : seccomp_load(filter);
+}
+
+int sandbox_enter(const char **ret_step)
+{
+	static const struct {
+		int (*run)(void);
+		const char *description;
+	} steps[] = {
+		{ drop_user, "change its user" },           { drop_privileges, "give up its privileges" },
+		{ close_descriptors, "leave its files" },   { set_limits, "limit its resources" },
+		{ load_filter, "load its seccomp filter" },
+	};
+
+	for (size_t index = 0; index < ARRAY_LENGTH(steps); index++) {
+		int r = steps[index].run();
+		if (r < 0) {
+			*ret_step = steps[index].description;
+			return r;
+		}
+	}
+	if (!SANITIZED)
+		close(STDERR_FILENO);
+	return 0;
+}

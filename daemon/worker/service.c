@@ -1,0 +1,237 @@
+#include "worker/service.h"
+
+#include "base/arithmetic.h"
+#include "worker/channel.h"
+#include "worker/collector.h"
+
+struct service {
+	struct channel channel;
+	struct catalog catalog;
+	struct tracer tracer;
+	struct collector *collectors[SESSION_SLOTS];
+	uint64_t active;         /* a bit for each slot in use */
+	bool wants_kernel_names; /* a session will need them, and they may not all be read */
+};
+
+static void service_free(struct service *service)
+{
+	for (size_t slot = 0; slot < SESSION_SLOTS; slot++)
+		collector_free(service->collectors[slot]);
+	tracer_deinit(&service->tracer);
+	catalog_deinit(&service->catalog);
+	channel_deinit(&service->channel);
+	free(service);
+}
+DEFINE_AUTO(struct service *, service_free)
+
+/* Takes the lowest slot out of a mask of active ones. NULL once it is empty. */
+static struct collector *next_collector(const struct service *service, uint64_t *slots)
+{
+	if (*slots == 0)
+		return NULL;
+
+	int slot = __builtin_ctzll(*slots);
+	*slots &= *slots - 1;
+	return service->collectors[slot];
+}
+
+static void set_collector(struct service *service, uint32_t slot, struct collector *collector)
+{
+	collector_free(service->collectors[slot]);
+	service->collectors[slot] = collector;
+	service->active = (service->active & ~(UINT64_C(1) << slot)) | (uint64_t)(collector != NULL) << slot;
+}
+
+/* A daemon that has gone is noticed at the next read. */
+static void announce_parsing(void *context, uint64_t module_id, bool is_done)
+{
+	const struct message_parsing message = { { sizeof(message), MESSAGE_PARSING },
+						 is_done ? 0 : module_id };
+
+	channel_send(context, &message, sizeof(message));
+}
+
+static int on_kernel_symbols(struct service *service, struct cursor *message)
+{
+	int fd = channel_claim_descriptor(&service->channel);
+
+	(void)message;
+	return fd < 0 ? fd : tracer_set_kernel_symbols(&service->tracer, fd);
+}
+
+static int on_file(struct service *service, struct cursor *message)
+{
+	struct message_file file;
+
+	cursor_read(message, &file, sizeof(file));
+	const char *path = cursor_string(message);
+	if (!path || file.id < FILE_ID_FIRST)
+		return -EBADMSG;
+
+	int fd = file.has_descriptor ? channel_claim_descriptor(&service->channel) : -1;
+	if (file.has_descriptor && fd < 0)
+		return fd;
+	return catalog_add_file(&service->catalog, file.id, path, fd);
+}
+
+static int on_forget_file(struct service *service, struct cursor *message)
+{
+	struct message_forget forget;
+
+	if (!cursor_read(message, &forget, sizeof(forget)))
+		return -EBADMSG;
+	catalog_forget_file(&service->catalog, forget.id);
+	return 0;
+}
+
+static int on_process(struct service *service, struct cursor *message)
+{
+	const struct catalog_process *process;
+
+	int r = catalog_set_process(&service->catalog, message, &process);
+	for (uint64_t slots = service->active; r == 0 && slots != 0;)
+		collector_update_process(next_collector(service, &slots), process->id);
+	return r;
+}
+
+static int on_mappings(struct service *service, struct cursor *message)
+{
+	return catalog_set_mappings(&service->catalog, message);
+}
+
+static int on_forget_process(struct service *service, struct cursor *message)
+{
+	struct message_forget forget;
+
+	int r = cursor_read(message, &forget, sizeof(forget)) ? 0 : -EBADMSG;
+	for (uint64_t slots = service->active; r == 0 && slots != 0;)
+		r = collector_forget_process(next_collector(service, &slots), forget.id, forget.time_ns);
+	if (r == 0)
+		catalog_forget_process(&service->catalog, forget.id);
+	return r;
+}
+
+static int on_capture(struct service *service, struct cursor *message)
+{
+	const struct message_capture *head = cursor_take(message, sizeof(*head));
+	const struct capture *capture = cursor_take(message, sizeof(*capture));
+
+	if (!head || !capture || capture->kind < CAPTURE_SAMPLE || capture->kind > CAPTURE_EXIT ||
+	    capture->state > CAPTURE_IDLE ||
+	    !cursor_take(message, (size_t)capture->kernel_bytes + capture->data_bytes))
+		return -EBADMSG;
+
+	const struct catalog_process *process = catalog_find_process(&service->catalog, head->process_id);
+	const uint64_t sessions = process ? head->sessions & service->active : 0;
+	uint32_t contents = 0;
+
+	for (uint64_t slots = sessions; slots != 0;)
+		contents |= collector_wants(next_collector(service, &slots), capture);
+
+	int r = tracer_run(&service->tracer, process, capture, contents);
+	for (uint64_t slots = sessions; r == 0 && slots != 0;)
+		r = collector_add(next_collector(service, &slots), process, capture, &service->tracer.trace);
+	return r;
+}
+
+static int on_begin(struct service *service, struct cursor *message)
+{
+	struct message_begin begin;
+	struct collector *collector;
+
+	if (!cursor_read(message, &begin, sizeof(begin)) || begin.slot >= SESSION_SLOTS)
+		return -EBADMSG;
+
+	int r = collector_new(&begin, message, &collector);
+	if (r < 0)
+		return r;
+
+	set_collector(service, begin.slot, collector);
+	service->wants_kernel_names |= (begin.contents & CONTENT_KERNEL_STACK) != 0;
+	return 0;
+}
+
+static int on_sweep(struct service *service, struct cursor *message)
+{
+	struct message_sweep sweep;
+
+	if (!cursor_read(message, &sweep, sizeof(sweep)) || sweep.slot >= SESSION_SLOTS)
+		return -EBADMSG;
+	return service->collectors[sweep.slot]
+		       ? collector_sweep(service->collectors[sweep.slot], sweep.since_ns)
+		       : 0;
+}
+
+static int on_flush(struct service *service, struct cursor *message)
+{
+	AUTO(buffer_deinit) struct buffer output = { 0 };
+	struct message_flush flush;
+
+	if (!cursor_read(message, &flush, sizeof(flush)) || flush.slot >= SESSION_SLOTS)
+		return -EBADMSG;
+
+	int r = 0;
+	if (service->collectors[flush.slot] && flush.kind != FLUSH_DISCARD)
+		r = collector_flush(service->collectors[flush.slot], &flush, &output);
+	if (r == 0)
+		r = channel_send(&service->channel, output.data, output.size);
+	if (flush.kind != FLUSH_MORE)
+		set_collector(service, flush.slot, NULL);
+	return r;
+}
+
+static int handle_messages(struct service *service)
+{
+	static int (*const handlers[])(struct service *, struct cursor *) = {
+		[MESSAGE_KERNEL_SYMBOLS] = on_kernel_symbols,
+		[MESSAGE_FILE] = on_file,
+		[MESSAGE_FORGET_FILE] = on_forget_file,
+		[MESSAGE_PROCESS] = on_process,
+		[MESSAGE_MAPPINGS] = on_mappings,
+		[MESSAGE_FORGET_PROCESS] = on_forget_process,
+		[MESSAGE_CAPTURE] = on_capture,
+		[MESSAGE_BEGIN] = on_begin,
+		[MESSAGE_SWEEP] = on_sweep,
+		[MESSAGE_FLUSH] = on_flush,
+	};
+	enum message_type type;
+	struct cursor message;
+	int r;
+
+	while ((r = channel_next(&service->channel, &type, &message)) > 0) {
+		r = type < ARRAY_LENGTH(handlers) && handlers[type] ? handlers[type](service, &message)
+								    : -EBADMSG;
+		if (r < 0)
+			break;
+	}
+	return r;
+}
+
+/* The wait for a session's first captures is spent on the kernel's names, which they will need. */
+static int receive(struct service *service)
+{
+	while (service->wants_kernel_names && service->active != 0 && service->tracer.symbols) {
+		int r = channel_fill(&service->channel, false);
+		if (r != -EAGAIN)
+			return r;
+		service->wants_kernel_names = kernel_symbols_read_ahead(service->tracer.symbols);
+	}
+	return channel_fill(&service->channel, true);
+}
+
+int service_run(int socket_fd)
+{
+	AUTO(service_free) struct service *service = calloc(1, sizeof(*service));
+	if (!service)
+		return -ENOMEM;
+
+	service->channel.fd = socket_fd;
+	int r = catalog_init(&service->catalog,
+			     (struct module_observer){ announce_parsing, &service->channel });
+	while (r == 0) {
+		r = receive(service);
+		if (r == 0)
+			r = handle_messages(service);
+	}
+	return r == -EPIPE ? 0 : r;
+}

@@ -1,0 +1,216 @@
+#include "worker/timeline.h"
+
+#include "base/arithmetic.h"
+#include "worker/call_tree.h"
+
+/* The least number of times that a block must outlast the wait for the pass that noticed its end. */
+#define LONG_BLOCK_FACTOR 16
+
+/* As the interface numbers them. */
+enum span_state {
+	SPAN_RUNNING,
+	SPAN_RUNNABLE,
+	SPAN_BLOCKED,
+	SPAN_ENDED,
+};
+
+void timeline_init(struct timeline *timeline, struct rows *rows, struct output_counts *counts,
+		   const struct message_begin *begin)
+{
+	*timeline = (struct timeline){
+		.rows = rows,
+		.counts = counts,
+		.start_ns = begin->start_ns,
+		.has_spans = begin->kind == OUTPUT_WALL,
+	};
+	TAILQ_INIT(&timeline->unsettled);
+}
+
+void timeline_deinit(struct timeline *timeline)
+{
+	VECTOR_DEINIT(&timeline->ended);
+}
+
+static uint64_t in_session(const struct timeline *timeline, uint64_t time_ns)
+{
+	return saturating_sub(time_ns, timeline->start_ns);
+}
+
+static enum span_state span_state_of(uint8_t state)
+{
+	if (state == CAPTURE_RUNNING)
+		return SPAN_RUNNING;
+	return state == CAPTURE_RUNNABLE ? SPAN_RUNNABLE : SPAN_BLOCKED;
+}
+
+/* For rows that can be dropped. Those that bound a life are few, and always written. */
+static bool has_room(struct timeline *timeline)
+{
+	timeline->counts->overflow += rows_are_full(timeline->rows);
+	return !rows_are_full(timeline->rows);
+}
+
+static void write_span(struct timeline *timeline, uint32_t thread_id, uint64_t at_ns, enum span_state state,
+		       int32_t stack)
+{
+	rows_add_numbers(timeline->rows, ROWS_SPANS,
+			 (int64_t[ROWS_MAX_COLUMNS]){ thread_id, (int64_t)at_ns, state, stack });
+}
+
+static void write_times(struct timeline *timeline, const struct roster_thread *thread)
+{
+	const struct account_totals *totals = &thread->account.published;
+
+	rows_add_numbers(timeline->rows, ROWS_TIMES,
+			 (int64_t[ROWS_MAX_COLUMNS]){ thread->id, (int64_t)totals->time_ns,
+						      (int64_t)totals->running_ns,
+						      (int64_t)totals->runnable_ns });
+}
+
+static bool is_at(const struct place *place, uint8_t state, int32_t stack)
+{
+	return place->is_known && span_state_of(place->state) == span_state_of(state) &&
+	       place->stack == stack;
+}
+
+static void move(struct timeline *timeline, struct roster_thread *thread, uint64_t at_ns, uint8_t state,
+		 int32_t stack)
+{
+	struct place *place = &thread->place;
+
+	place->seen_ns = at_ns;
+	if (is_at(place, state, stack) || !has_room(timeline))
+		return;
+
+	*place = (struct place){
+		.since_ns = at_ns, .seen_ns = at_ns, .stack = stack, .state = state, .is_known = true
+	};
+	write_span(timeline, thread->id, at_ns, span_state_of(state), stack);
+}
+
+/*
+ * A span starts when a pass sees it, which is late, and so it must end as late: otherwise each sighting
+ * would lose part of a period, and short blocks nearly all their weight. Only a block so long that this
+ * cannot matter ends at the moment that it did.
+ */
+static void end_long_block(struct timeline *timeline, struct roster_thread *thread,
+			   const struct capture *capture)
+{
+	const struct place *place = &thread->place;
+	const uint64_t now_ns = in_session(timeline, capture->time_ns);
+	const uint64_t woke_ns = in_session(timeline, capture->woke_ns);
+	const uint64_t resumed_ns = in_session(timeline, capture->resumed_ns);
+
+	if (span_state_of(place->state) != SPAN_BLOCKED || woke_ns <= place->seen_ns || woke_ns >= now_ns ||
+	    (woke_ns - place->since_ns) / LONG_BLOCK_FACTOR < now_ns - woke_ns)
+		return;
+
+	if (resumed_ns != woke_ns)
+		move(timeline, thread, woke_ns, CAPTURE_RUNNABLE, place->stack);
+	if (resumed_ns >= woke_ns && resumed_ns < now_ns)
+		move(timeline, thread, resumed_ns, CAPTURE_RUNNING, STACK_NOT_SAMPLED);
+}
+
+static void add_sighting(struct timeline *timeline, struct roster_thread *thread,
+			 const struct capture *capture, int32_t stack)
+{
+	const uint64_t now_ns = in_session(timeline, capture->time_ns);
+
+	if (!thread->place.is_known) {
+		move(timeline, thread, thread->account.born_ns, capture->state, stack);
+	} else if (now_ns >= thread->place.seen_ns) {
+		if (!is_at(&thread->place, capture->state, stack))
+			end_long_block(timeline, thread, capture);
+		move(timeline, thread, now_ns, capture->state, stack);
+	}
+}
+
+static void add_sample(struct timeline *timeline, const struct roster_thread *thread,
+		       const struct capture *capture, int32_t stack)
+{
+	if (has_room(timeline))
+		rows_add_numbers(timeline->rows, ROWS_SAMPLES,
+				 (int64_t[ROWS_MAX_COLUMNS]){ thread->id,
+							      (int64_t)in_session(timeline, capture->time_ns),
+							      stack == STACK_NOT_SAMPLED ? STACK_LOST : stack,
+							      (int64_t)capture->weight, capture->cpu });
+}
+
+static void add_times(struct timeline *timeline, struct roster_thread *thread, const struct capture *capture)
+{
+	const uint64_t now_ns = in_session(timeline, capture->time_ns);
+
+	if (capture->kind == CAPTURE_SAMPLE)
+		account_add_sample(&thread->account, now_ns, capture->weight);
+	if (capture->flags & CAPTURE_HAS_TIMES)
+		account_set_sums(&thread->account, &(struct account_totals){ now_ns, capture->running_ns,
+									     capture->runnable_ns });
+
+	if (!thread->is_unsettled)
+		TAILQ_INSERT_TAIL(&timeline->unsettled, thread, link);
+	thread->is_unsettled = true;
+}
+
+void timeline_open(struct timeline *timeline, struct roster_thread *thread, const struct capture *capture)
+{
+	/* A sample stands for the running that led up to it. */
+	uint64_t before_ns = capture->kind == CAPTURE_SAMPLE ? capture->weight : 0;
+
+	if (capture->flags & CAPTURE_HAS_TIMES)
+		before_ns = min_u64(before_ns, capture->running_ns);
+	account_init(&thread->account, saturating_sub(in_session(timeline, capture->time_ns), before_ns));
+	write_times(timeline, thread);
+}
+
+void timeline_add(struct timeline *timeline, struct roster_thread *thread, const struct capture *capture,
+		  int32_t stack)
+{
+	if (capture->kind == CAPTURE_SAMPLE)
+		add_sample(timeline, thread, capture, stack);
+	if (thread->has_ended)
+		return;
+
+	add_times(timeline, thread, capture);
+	if (!timeline->has_spans || capture->kind == CAPTURE_EXIT)
+		return;
+
+	/* Spans weigh the passes' sightings. A sample or a start only gives a thread its first. */
+	if (capture->kind == CAPTURE_PASS)
+		add_sighting(timeline, thread, capture, stack);
+	else if (!thread->place.is_known)
+		move(timeline, thread, thread->account.born_ns,
+		     capture->kind == CAPTURE_SAMPLE ? CAPTURE_RUNNING : capture->state, STACK_NOT_SAMPLED);
+}
+
+static void settle(struct timeline *timeline, struct roster_thread *thread)
+{
+	if (thread->is_unsettled)
+		TAILQ_REMOVE(&timeline->unsettled, thread, link);
+	thread->is_unsettled = false;
+	if (account_settle(&thread->account))
+		write_times(timeline, thread);
+}
+
+static int write_end(struct timeline *timeline, uint32_t thread_id, uint64_t at_ns)
+{
+	write_span(timeline, thread_id, at_ns, SPAN_ENDED, STACK_NOT_SAMPLED);
+	return VECTOR_PUSH(&timeline->ended, thread_id);
+}
+
+int timeline_close(struct timeline *timeline, struct roster_thread *thread, uint64_t time_ns)
+{
+	account_extend(&thread->account, max_u64(in_session(timeline, time_ns), thread->place.since_ns));
+	settle(timeline, thread);
+	return write_end(timeline, thread->id, thread->account.published.time_ns);
+}
+
+int timeline_close_inherited(struct timeline *timeline, uint32_t thread_id, uint64_t time_ns)
+{
+	return write_end(timeline, thread_id, in_session(timeline, time_ns));
+}
+
+void timeline_settle(struct timeline *timeline)
+{
+	while (!TAILQ_EMPTY(&timeline->unsettled))
+		settle(timeline, TAILQ_FIRST(&timeline->unsettled));
+}

@@ -1,0 +1,146 @@
+#include "worker/tracer.h"
+
+#include "base/arithmetic.h"
+
+#define MAX_CACHED_ADDRESSES (1 << 18)
+
+/* What a cached address holds, beside the index of its name. */
+#define IS_OWN_HOOK (UINT64_C(1) << 32)
+
+_Static_assert(CAPTURE_REGISTERS == REGISTER_COUNT && CAPTURE_REGISTER_SP == REGISTER_SP,
+	       "captures number registers as the unwinder does");
+
+void tracer_deinit(struct tracer *tracer)
+{
+	kernel_symbols_free(MOVE(tracer->symbols));
+	interner_deinit(&tracer->kernel_names);
+	id_map_deinit(&tracer->names_by_address);
+}
+
+int tracer_set_kernel_symbols(struct tracer *tracer, int fd)
+{
+	kernel_symbols_free(MOVE(tracer->symbols));
+	id_map_deinit(&tracer->names_by_address);
+	return kernel_symbols_new(fd, &tracer->symbols);
+}
+
+/* The way into the sampler's scheduler hooks. It and all that it calls would not be there without us. */
+static bool is_own_hook(const char *name)
+{
+	static const char prefix[] = "__bpf_trace_sched_";
+
+	return strncmp(name, prefix, sizeof(prefix) - 1) == 0;
+}
+
+static int intern_name(struct tracer *tracer, const char *name, uint64_t *ret)
+{
+	uint32_t index;
+
+	if (interner_add(&tracer->kernel_names, name, strlen(name), &index) < 0)
+		return -ENOMEM;
+	*ret = index | (is_own_hook(name) ? IS_OWN_HOOK : 0);
+	return 0;
+}
+
+static int name_address(struct tracer *tracer, uint64_t address, uint64_t *ret)
+{
+	struct id_map_entry *entry = id_map_find(&tracer->names_by_address, address);
+	if (entry) {
+		*ret = entry->number;
+		return 0;
+	}
+
+	if (tracer->names_by_address.count == MAX_CACHED_ADDRESSES)
+		id_map_deinit(&tracer->names_by_address);
+
+	const char *name = tracer->symbols ? kernel_symbols_find(tracer->symbols, address) : NULL;
+	if (intern_name(tracer, name ? name : "", ret) < 0)
+		return -ENOMEM;
+
+	entry = id_map_ensure(&tracer->names_by_address, address);
+	if (entry)
+		entry->number = *ret;
+	return 0;
+}
+
+/* Returns 1 and a name, 0 at the end of the stack, or -ENOMEM. */
+static int next_kernel_frame(struct tracer *tracer, const struct capture *capture, struct cursor *stack,
+			     bool is_leaf, uint64_t *ret)
+{
+	if (capture->flags & CAPTURE_KERNEL_NAMES) {
+		const char *name = cursor_string(stack);
+
+		if (!name || name[0] == '\0')
+			return 0;
+		return intern_name(tracer, name, ret) < 0 ? -ENOMEM : 1;
+	}
+
+	uint64_t address = cursor_u64(stack);
+	if (address == 0)
+		return 0;
+
+	/* Only an interrupted thread's leaf is not a return address. */
+	bool is_exact = is_leaf && capture->kind == CAPTURE_SAMPLE;
+	return name_address(tracer, address - !is_exact, ret) < 0 ? -ENOMEM : 1;
+}
+
+static int trace_kernel(struct tracer *tracer, const struct capture *capture)
+{
+	struct cursor stack = cursor_over(capture + 1, capture->kernel_bytes);
+	struct trace *trace = &tracer->trace;
+
+	for (size_t depth = 0; depth < CAPTURE_MAX_KERNEL_FRAMES; depth++) {
+		uint64_t name;
+
+		int r = next_kernel_frame(tracer, capture, &stack, depth == 0, &name);
+		if (r <= 0)
+			return r;
+		if (name & IS_OWN_HOOK)
+			trace->kernel_count = 0;
+		else
+			trace->kernel[trace->kernel_count++] = (uint32_t)name;
+	}
+	trace->kernel_is_cut = true;
+	return 0;
+}
+
+static void trace_user(const struct catalog_process *process, const struct capture *capture,
+		       struct user_stack *stack)
+{
+	struct unwind_input input = {
+		.space = &process->space,
+		.registers.valid = capture->valid_registers & CAPTURE_ALL_REGISTERS,
+		.memory = { capture->stack_address, (const uint8_t *)(capture + 1) + capture->kernel_bytes,
+			    capture->data_bytes },
+		.initial_sp = capture->stamp.initial_sp ? capture->stamp.initial_sp : process->initial_sp,
+	};
+	memcpy(input.registers.values, capture->registers, sizeof(capture->registers));
+
+	/* A 32-bit thread numbers its registers otherwise, so only its leaf can be trusted. */
+	if (capture->flags & CAPTURE_COMPAT)
+		input.registers.valid &= REGISTER_BIT(REGISTER_PC);
+	unwind(&input, stack);
+	if (capture->flags & CAPTURE_COMPAT)
+		stack->is_whole = false;
+
+	/* Registers that lead nowhere are the old image's, and the new one has no stack yet. */
+	if ((capture->flags & CAPTURE_IN_EXEC) && !stack->is_whole) {
+		stack->count = 0;
+		stack->is_whole = true;
+	}
+}
+
+int tracer_run(struct tracer *tracer, const struct catalog_process *process, const struct capture *capture,
+	       uint32_t contents)
+{
+	struct trace *trace = &tracer->trace;
+
+	trace->kernel_names = &tracer->kernel_names;
+	trace->kernel_count = trace->user.count = 0;
+	trace->kernel_is_cut = false;
+	trace->user.is_whole = true;
+
+	if ((contents & CONTENT_USER_STACK) && !(capture->flags & CAPTURE_KERNEL_ONLY))
+		trace_user(process, capture, &trace->user);
+	return contents & CONTENT_KERNEL_STACK ? trace_kernel(tracer, capture) : 0;
+}
