@@ -35,7 +35,9 @@ func describe(ctx context.Context, connection *varlink.Connection, output *json.
 		description, err := connection.GetInterfaceDescription(ctx, name)
 		check(err)
 		parsed, err := idl.New(description)
-		check(err)
+		if err != nil {
+			log.Fatalf("%s: %v (this parser takes only lowercase interface names)", name, err)
+		}
 
 		var found members
 		for _, method := range parsed.Methods {
