@@ -15,4 +15,4 @@ add_subdirectory(pet)
 add_subdirectory(server)
 
 add_executable(perfmond lifetime.c main.c options.c)
-target_link_libraries(perfmond PRIVATE perfmond_server)
+target_link_libraries(perfmond PRIVATE perfmond_server perfmond_worker)

@@ -8,6 +8,7 @@
 #include "server/listener.h"
 #include "server/server.h"
 #include "varlink/address.h"
+#include "worker/worker.h"
 
 #define EXIT_WRONG_CALL 2
 
@@ -83,7 +84,7 @@ int main(int argc, char **argv)
 	if (options.action == DAEMON_SHOW_VERSION)
 		return show("perfmond " PERFMOND_VERSION "\n");
 	if (options.action == DAEMON_WORK)
-		return EXIT_FAILURE;
+		return worker_main();
 
 	int r = serve(&options, &error);
 	if (r < 0) {
