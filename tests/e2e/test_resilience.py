@@ -73,7 +73,7 @@ class Overload(KnownAnswers):
             self.assertPhases(profile, truths)
         self.assertGreater(profiles[1].folded.thread("writer").in_kernel().seconds, 2)
         [writer] = [row for row in threads if row["name"] == "writer"]
-        self.assertIn("mprotect", " ".join(frame["function"] for frame in writer["frames"] if frame["kernel"]))
+        self.assertIn("mmap", " ".join(frame["function"] for frame in writer["frames"] if frame["kernel"]))
 
 
 class Crowds(KnownAnswers):

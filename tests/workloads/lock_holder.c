@@ -4,8 +4,9 @@
  * At its first step it jams its own mmap lock, and says so; at the second it lets go. The thread "restless"
  * keeps waking all the while, so a profiler keeps wanting its stack.
  *
- * A child serves FILE through FUSE, in a private mount namespace, and never answers a read. "reader" faults
- * on it with the lock held, and "writer" queues for the lock, which keeps everyone else out. Takes root.
+ * A child serves FILE through FUSE, in a private mount namespace, and never answers a read. "reader" waits
+ * for one with the page locked. "writer" maps the file for direct I/O, and so waits for that page with the
+ * mmap lock held. Takes root.
  */
 #include <linux/fuse.h>
 #include <sched.h>
@@ -24,7 +25,7 @@
 
 static sem_t may_read;
 static int read_seen[2];
-static char *mapping;
+static int cached_fd, direct_fd;
 
 static void reply(int fuse, uint64_t request, int error, void *body, size_t size)
 {
@@ -46,7 +47,8 @@ static void serve(int fuse)
 	struct fuse_attr_out status = {
 		.attr = { .ino = 1, .size = 4096, .mode = S_IFREG | 0400, .nlink = 1 }
 	};
-	struct fuse_open_out opened = { 0 };
+	struct fuse_open_out opened[] = { { .fh = 1 }, { .fh = 2, .open_flags = FOPEN_DIRECT_IO } };
+	int opens = 0;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	alarm(LIMIT_SECONDS);
@@ -58,7 +60,7 @@ static void serve(int fuse)
 		else if (request.header.opcode == FUSE_GETATTR)
 			reply(fuse, id, 0, &status, sizeof(status));
 		else if (request.header.opcode == FUSE_OPEN)
-			reply(fuse, id, 0, &opened, sizeof(opened));
+			reply(fuse, id, 0, &opened[opens++ % 2], sizeof(*opened));
 		else if (request.header.opcode == FUSE_READ)
 			require(write(read_seen[1], "\n\n", 2) == 2, "write");
 		else if (request.header.opcode != FUSE_INTERRUPT)
@@ -93,15 +95,13 @@ static void await_read_request(void)
 	require(read(read_seen[0], &byte, 1) == 1, "read");
 }
 
-/* Unlike a plain page fault, one made through /proc keeps the lock while it waits. */
 FRAME void *reader(void *unused)
 {
-	int memory = open("/proc/self/mem", O_RDONLY);
 	char byte;
 
 	name_thread("reader");
 	sem_wait(&may_read);
-	require(pread(memory, &byte, 1, (off_t)(uintptr_t)mapping) < 0, "the read was answered");
+	require(pread(cached_fd, &byte, 1, 0) < 0, "the read was answered");
 	return unused;
 }
 
@@ -109,7 +109,7 @@ FRAME void *writer(void *unused)
 {
 	name_thread("writer");
 	await_read_request();
-	mprotect(mapping, 4096, PROT_NONE);
+	require(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, direct_fd, 0) != MAP_FAILED, "mmap");
 	return unused;
 }
 
@@ -127,11 +127,9 @@ int main(int argc, char **argv)
 
 	require(argc == 2 && pipe(read_seen) == 0, "needs a file");
 	pid_t server = start_server(argv[1]);
-	int fd = open(argv[1], O_RDONLY);
-	/* The kernel takes the file for empty until it has asked. */
-	require(fd >= 0 && lseek(fd, 0, SEEK_END) > 0, argv[1]);
-	mapping = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, fd, 0);
-	require(mapping != MAP_FAILED, "mmap");
+	cached_fd = open(argv[1], O_RDONLY);
+	direct_fd = open(argv[1], O_RDONLY);
+	require(cached_fd >= 0 && direct_fd >= 0, argv[1]);
 
 	sem_init(&may_read, 0, 0);
 	pthread_t threads[] = { start_thread(reader, NULL), start_thread(writer, NULL) };
