@@ -12,7 +12,7 @@ function(workload name source)
   target_link_libraries(workload_${name} PRIVATE Threads::Threads)
 endfunction()
 
-foreach(name contend crowd leader_gone lock_holder lockstep secretive shares sleepers spawner)
+foreach(name contend crowd leader_gone lock_holder lockstep secretive shares sleepers spawner sweep)
   workload(${name} ${name})
 endforeach()
 

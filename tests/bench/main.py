@@ -1,0 +1,40 @@
+"""Runs the entries whose names contain an argument, and prints their table. tests/bench/run starts this."""
+
+import sys
+
+import steady_pass
+from harness import TestCase
+
+# An entry takes a harness.TestCase, to start things with, and returns its Rows.
+ENTRIES = {
+    "steady-pass": steady_pass.measure,
+}
+
+
+def run(entry):
+    case = TestCase()
+    case.setUp()
+    try:
+        return entry(case)
+    finally:
+        case.doCleanups()
+
+
+def main():
+    names = [name for name in ENTRIES if not sys.argv[1:] or any(word in name for word in sys.argv[1:])]
+    if not names:
+        print(f"No entry has such a name. There are: {', '.join(ENTRIES)}", file=sys.stderr)
+        return 2
+
+    rows = [(name, row) for name in names for row in run(ENTRIES[name])]
+    table = [("entry", "measure", "perfmond", "peer", "ratio", "target", "")]
+    table += [(name, row.measure, row.ours, row.peer, row.ratio, row.target, "met" if row.met else "MISSED")
+              for name, row in rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for cells in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
+    return 0 if all(row.met for _, row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
