@@ -28,6 +28,8 @@
 /* The frames that stand for what a stack lacks. */
 #define PROFILE_TRUNCATED_LABEL "[truncated]"
 #define PROFILE_UNSAMPLED_LABEL "[unsampled]"
+/* For an empty name. */
+#define PROFILE_UNNAMED_LABEL "[unnamed]"
 
 /* In place of an index. */
 #define PROFILE_NONE UINT32_MAX

@@ -1,6 +1,9 @@
 add_library(perfmon_views STATIC
   export.c
   folded.c
+  gist.c
+  groups.c
+  outline.c
   quality.c
   report_json.c
   sessions.c

@@ -42,7 +42,7 @@ static int add_name(struct folder *folder, uint32_t text, const char *suffix, ui
 	struct buffer *printed = &folder->text;
 
 	buffer_clear(printed);
-	text_append(printed, *name ? name : "[unnamed]");
+	text_append(printed, *name ? name : PROFILE_UNNAMED_LABEL);
 	buffer_append_text(printed, suffix);
 	if (printed->failed)
 		return -ENOMEM;

@@ -33,11 +33,10 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 			out->failed = true;
 
 	AUTO(json_decref)
-	json_t *report =
-		json_pack("{ss sf ss sI sO sO sO sO* ss*}", "kind", profile_kind_name(profile->kind),
-			  "durationSeconds", seconds(profile->elapsed_ns), "target",
-			  text_member(profile->header, "target"), "periodNs", (json_int_t)profile->period_ns,
-			  "events", events, "threads", threads, "quality", profile->quality, "passes",
-			  profile->passes, "end", profile->end[0] ? profile->end : NULL);
+	json_t *report = json_pack(
+		"{ss sf ss sI sO sO sO sO* ss*}", "kind", profile_kind_name(profile->kind), "durationSeconds",
+		seconds(profile->elapsed_ns), "target", text_member(profile->header, "target"), "periodNs",
+		(json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
+		profile->quality, "passes", profile->passes, "end", profile->end[0] ? profile->end : NULL);
 	text_append_json(out, report);
 }

@@ -1,8 +1,291 @@
+/* The short report. */
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "views/groups.h"
+#include "views/outline.h"
 #include "views/views.h"
+
+#define MIN_COLUMNS 80
+#define MIN_ROWS 20
+#define MAX_ROWS 48
+#define MAX_GROUPS (MAX_ROWS / 2)
+#define MIN_BODY_ROWS 9
+/* The title, the column heads, two blank lines, and the prompt. */
+#define FRAME_ROWS 5
+#define NAME_COLUMNS 27
+#define TIME_COLUMNS 9
+#define BAR_COLUMNS 14
+#define INDENT_COLUMNS 7
+#define STATE_COLUMNS 9
+
+static const enum text_color state_colors[PROFILE_LIVE_STATES] = { TEXT_GREEN, TEXT_YELLOW, TEXT_BLUE };
+
+struct summary {
+	struct buffer *out;
+	const struct profile *profile;
+	const struct text_style *style;
+	struct groups groups;
+	uint64_t total_ns;
+	struct gist gist;
+	size_t shown; /* the first groups, which have these: */
+	struct outline outlines[MAX_GROUPS];
+};
+
+static void summary_deinit(struct summary *summary)
+{
+	groups_deinit(&summary->groups);
+	gist_deinit(&summary->gist);
+	for (size_t i = 0; i < summary->shown; i++)
+		outline_deinit(&summary->outlines[i]);
+}
+DEFINE_AUTO_VALUE(struct summary, summary_deinit)
+
+static double share(uint64_t part, uint64_t whole)
+{
+	return whole ? (double)part / (double)whole : 0;
+}
+
+static int build_outlines(struct summary *summary, const struct account *account)
+{
+	AUTO(account_weights_deinit) struct account_weights weights = { 0 };
+	AUTO(free) uint32_t *rank_of_thread = calloc(account->thread_count + 1, sizeof(uint32_t));
+
+	if (!rank_of_thread)
+		return -ENOMEM;
+	for (size_t thread = 0; thread < account->thread_count; thread++) {
+		rank_of_thread[thread] = PROFILE_NONE;
+		for (uint32_t rank = 0; rank < summary->shown; rank++)
+			if (summary->groups.list.items[rank].id == summary->groups.of_thread[thread])
+				rank_of_thread[thread] = rank;
+	}
+	if (account_weigh(account, rank_of_thread, &weights) < 0)
+		return -ENOMEM;
+
+	VECTOR_FOREACH(weight, &weights)
+		if (gist_of_stack(&summary->gist, weight->stack, weight->state) < 0 ||
+		    outline_add(&summary->outlines[weight->group], &summary->gist, weight->state,
+				weight->ns) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
+/* Every group gets a line. The rest go one by one to whichever has the most busy time for each line so far.
+ */
+static int share_out_rows(struct summary *summary, size_t rows)
+{
+	size_t granted[MAX_GROUPS] = { 0 };
+
+	for (size_t i = 0; i < summary->shown; i++)
+		if (outline_choose(&summary->outlines[i], SIZE_MAX) < 0)
+			return -ENOMEM;
+
+	for (; rows > 0; rows--) {
+		size_t best = SIZE_MAX;
+		uint64_t best_claim = 0;
+
+		for (size_t i = 0; i < summary->shown; i++) {
+			const struct group *group = &summary->groups.list.items[i];
+			uint64_t worth =
+				group_busy_ns(group) / 2 + summary->profile->elapsed_ns / 10 + MAX_ROWS;
+			uint64_t claim = granted[i] ? worth / granted[i] : UINT64_MAX;
+
+			if (granted[i] < summary->outlines[i].lines.count && claim > best_claim) {
+				best = i;
+				best_claim = claim;
+			}
+		}
+		if (best != SIZE_MAX)
+			granted[best]++;
+	}
+
+	for (size_t i = 0; i < summary->shown; i++)
+		if (outline_choose(&summary->outlines[i], granted[i]) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
+static int lay_out(struct summary *summary, const struct account *account, size_t footer_rows)
+{
+	size_t screen = min_u64(max_u64(summary->style->rows, MIN_ROWS), MAX_ROWS);
+	size_t rows = max_u64(saturating_sub(screen, FRAME_ROWS + footer_rows), MIN_BODY_ROWS);
+	size_t count = summary->groups.list.count;
+	size_t rows_each = summary->profile->has_stacks ? 2 : 1;
+
+	summary->shown =
+		min_u64(count * rows_each <= rows ? count : --rows / (2 * rows_each - 1), MAX_GROUPS);
+	VECTOR_FOREACH(group, &summary->groups.list)
+		summary->total_ns = saturating_add(summary->total_ns, group->total_ns);
+
+	int r = build_outlines(summary, account);
+	return r < 0 ? r : share_out_rows(summary, rows - summary->shown);
+}
+
+static void append_title(const struct summary *summary)
+{
+	const struct profile *profile = summary->profile;
+	struct buffer *out = summary->out;
+
+	text_set_color(out, summary->style, TEXT_BOLD);
+	buffer_append_text(out, profile->kind == PROFILE_CPU ? "CPU time of " : "Wall time of ");
+	if (summary->shown > 0 && !summary->groups.several_programs) {
+		const struct profile_process *process =
+			profile_process_of(profile, summary->groups.list.items[0].thread);
+
+		text_append_fitted(out, profile_text(profile, process->name), NAME_COLUMNS);
+		buffer_append_text(out, ", ");
+	}
+	text_append_fitted(out, text_member(profile->header, "target"), NAME_COLUMNS);
+	text_set_color(out, summary->style, TEXT_PLAIN);
+	buffer_append_text(out, ": ");
+	text_append_duration(out, profile->elapsed_ns);
+	buffer_printf(out, " at %.5g Hz, %zu thread%s\n\n", share(NS_PER_SECOND, profile->period_ns),
+		      profile->threads.count, profile->threads.count == 1 ? "" : "s");
+}
+
+static void append_heads(const struct summary *summary)
+{
+	struct buffer *out = summary->out;
+
+	text_set_color(out, summary->style, TEXT_DIM);
+	buffer_printf(out, "%-*s%*s  %*s", NAME_COLUMNS, "threads", TIME_COLUMNS, "time", BAR_COLUMNS, "");
+	if (summary->profile->kind == PROFILE_CPU)
+		buffer_printf(out, "%*s", STATE_COLUMNS, "of all");
+	for (enum profile_state state = 0;
+	     state < PROFILE_LIVE_STATES && summary->profile->kind == PROFILE_WALL; state++) {
+		text_set_color(out, summary->style, TEXT_PLAIN);
+		text_set_color(out, summary->style, state_colors[state]);
+		buffer_printf(out, "%*s", STATE_COLUMNS, profile_state_name(state));
+	}
+	text_set_color(out, summary->style, TEXT_PLAIN);
+	buffer_append_text(out, "\n");
+}
+
+static void append_percent(struct buffer *out, uint64_t part, uint64_t whole, int columns)
+{
+	double percent = 100 * share(part, whole);
+
+	if (part == 0 || percent < 0.5)
+		buffer_printf(out, "%*s", columns, part ? "<1%" : "-");
+	else
+		buffer_printf(out, "%*.0f%%", columns - 1, percent);
+}
+
+static void append_bar(const struct summary *summary, const struct group *group, uint64_t whole_ns)
+{
+	static const char *const cells[2][PROFILE_LIVE_STATES] = { { "#", "+", "." }, { "█", "▒", "░" } };
+	double filled = 0;
+	int column = 0;
+
+	for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++) {
+		filled += share(group->ns[state], whole_ns) * BAR_COLUMNS;
+		text_set_color(summary->out, summary->style, state_colors[state]);
+		for (; column + 0.5 < filled && column < BAR_COLUMNS; column++)
+			buffer_append_text(summary->out, cells[summary->style->unicode][state]);
+	}
+	text_set_color(summary->out, summary->style, TEXT_PLAIN);
+	buffer_printf(summary->out, "%*s", BAR_COLUMNS - column, "");
+}
+
+static void append_row(const struct summary *summary, const struct group *group, const char *name)
+{
+	AUTO(buffer_deinit) struct buffer count = { 0 };
+	AUTO(buffer_deinit) struct buffer time = { 0 };
+	struct buffer *out = summary->out;
+	bool wall = summary->profile->kind == PROFILE_WALL;
+	uint64_t whole_ns = wall ? group->total_ns : summary->total_ns;
+
+	if (group->thread_count > 1)
+		buffer_printf(&count, " %s%zu", summary->style->unicode ? "×" : "x", group->thread_count);
+	const char *count_text = buffer_text(&count) ?: "";
+	text_append_duration(&time, group->total_ns);
+
+	text_set_color(out, summary->style, TEXT_BOLD);
+	size_t used = text_append_fitted(out, name, NAME_COLUMNS - text_columns(count_text));
+	text_set_color(out, summary->style, TEXT_PLAIN);
+	text_append_padded(out, count_text, NAME_COLUMNS - used);
+	buffer_printf(out, "%*s  ", TIME_COLUMNS, buffer_text(&time) ?: "");
+	append_bar(summary, group, whole_ns);
+	for (size_t state = 0; state < (wall ? PROFILE_LIVE_STATES : 1); state++)
+		append_percent(out, group->ns[state], whole_ns, STATE_COLUMNS);
+	buffer_append_text(out, "\n");
+}
+
+static void append_group(const struct summary *summary, size_t rank)
+{
+	AUTO(buffer_deinit) struct buffer name = { 0 };
+	const struct group *group = &summary->groups.list.items[rank];
+	const struct outline *outline = &summary->outlines[rank];
+	struct buffer *out = summary->out;
+	bool wall = summary->profile->kind == PROFILE_WALL;
+	size_t columns =
+		max_u64(summary->style->columns, MIN_COLUMNS) - INDENT_COLUMNS - (wall ? STATE_COLUMNS : 0);
+
+	groups_append_name(&name, &summary->groups, group, summary->profile);
+	append_row(summary, group, buffer_text(&name) ?: "");
+
+	VECTOR_FOREACH(line, &outline->lines) {
+		append_percent(out, line->ns, group->total_ns, INDENT_COLUMNS - 1);
+		text_set_color(out, summary->style, state_colors[line->state]);
+		buffer_printf(out, " %-*s", wall ? STATE_COLUMNS : 0,
+			      wall ? profile_state_name(line->state) : "");
+		text_set_color(out, summary->style, TEXT_PLAIN);
+		outline_append_calls(out, outline, line, &summary->gist, summary->style, columns);
+		buffer_append_text(out, "\n");
+	}
+}
+
+static void append_others(const struct summary *summary)
+{
+	struct group others = { 0 };
+
+	for (size_t i = summary->shown; i < summary->groups.list.count; i++) {
+		const struct group *group = &summary->groups.list.items[i];
+
+		others.thread_count += group->thread_count;
+		others.total_ns = saturating_add(others.total_ns, group->total_ns);
+		for (size_t state = 0; state < PROFILE_LIVE_STATES; state++)
+			others.ns[state] = saturating_add(others.ns[state], group->ns[state]);
+	}
+	if (others.thread_count > 0)
+		append_row(summary, &others, "(all others)");
+}
+
+static size_t count_rows(const struct buffer *text, size_t columns)
+{
+	size_t rows = 0;
+	size_t column = 0;
+
+	for (size_t i = 0; i < text->size; i++)
+		if (text->data[i] == '\n' || ++column > columns) {
+			rows++;
+			column = 0;
+		}
+	return rows;
+}
 
 void view_summary(struct buffer *out, const struct profile *profile, const struct account *account,
 		  const struct text_style *style)
 {
-	buffer_printf(out, "%zu threads\n", account->thread_count);
-	view_quality(out, profile->quality, profile->elapsed_ns, style);
+	AUTO(summary_deinit)
+	struct summary summary = { .out = out, .profile = profile, .style = style, .gist.profile = profile };
+	AUTO(buffer_deinit) struct buffer footer = { 0 };
+
+	view_quality(&footer, profile->quality, profile->elapsed_ns, style);
+	if (footer.failed || groups_build(&summary.groups, profile, account) < 0 ||
+	    lay_out(&summary, account, count_rows(&footer, style->columns)) < 0) {
+		out->failed = true;
+		return;
+	}
+
+	append_title(&summary);
+	if (summary.shown > 0)
+		append_heads(&summary);
+	else
+		buffer_append_text(out, profile->kind == PROFILE_CPU ? "No thread ran.\n"
+								     : "No thread was seen.\n");
+	for (size_t rank = 0; rank < summary.shown; rank++)
+		append_group(&summary, rank);
+	append_others(&summary);
+	buffer_append_text(out, "\n");
+	buffer_append(out, footer.data, footer.size);
 }

@@ -1,0 +1,182 @@
+#include "views/gist.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#define LONG_NAME_BYTES 32
+
+/* These lists hold shell patterns, and end in NULL. */
+static const char *const start_up[] = {
+	"_start",       "__libc_start_*",  "clone",          "clone3",  "__clone*", "start_thread",
+	"thread_start", "runtime.goexit*", "ret_from_fork*", "kthread", NULL,
+};
+static const char *const c_libraries[] = { "libc.so*", "libc-*.so", "libpthread*", "ld-musl-*", NULL };
+static const char *const kernel_entries[] = {
+	"entry_*", "do_syscall_*", "*_sys_call", "asm_*", "el0*", "do_el0_*", "invoke_syscall*", NULL,
+};
+static const char *const scheduler[] = {
+	"*schedule*",    "*context_switch*",  "finish_task_switch*", "__switch_to*",
+	"futex_do_wait", "futex_wait_queue*", "__futex_wait",        NULL,
+};
+
+static bool matches(const char *name, const char *const *patterns)
+{
+	for (; *patterns; patterns++)
+		if (fnmatch(*patterns, name, 0) == 0)
+			return true;
+	return false;
+}
+
+/* A stretch of a stack, root first. */
+struct frames {
+	const struct profile *profile;
+	const uint32_t *indices;
+	size_t count;
+};
+
+static const struct profile_frame *frame_at(struct frames frames, size_t index)
+{
+	return &frames.profile->frames.items[frames.indices[index]];
+}
+
+static const char *label_at(struct frames frames, size_t index)
+{
+	return profile_text(frames.profile, frame_at(frames, index)->label);
+}
+
+static bool in_c_library(struct frames frames, size_t index)
+{
+	uint32_t module = frame_at(frames, index)->module;
+
+	return module != PROFILE_NONE && matches(profile_module_name(frames.profile, module), c_libraries);
+}
+
+static struct frames without_start_up(struct frames frames)
+{
+	/* A stripped program's entry point has no name, but what it calls has. */
+	size_t skipped = frames.count > 2 && strncmp(label_at(frames, 1), "__libc_start_", 13) == 0;
+
+	while (skipped + 1 < frames.count &&
+	       (matches(label_at(frames, skipped), start_up) ||
+		(!frame_at(frames, skipped)->named && in_c_library(frames, skipped))))
+		skipped++;
+	return (struct frames){ frames.profile, frames.indices + skipped, frames.count - skipped };
+}
+
+static struct frames without_library_insides(struct frames frames)
+{
+	while (frames.count > 1 && in_c_library(frames, frames.count - 1) &&
+	       in_c_library(frames, frames.count - 2))
+		frames.count--;
+	return frames;
+}
+
+static struct frames without_scheduler(struct frames frames)
+{
+	while (frames.count > 1 && matches(label_at(frames, frames.count - 1), scheduler))
+		frames.count--;
+	return frames;
+}
+
+/* Adds the word in `scratch`, unless it repeats the last one. */
+static int add_step(struct gist *gist)
+{
+	uint32_t word = 0;
+
+	if (!buffer_text(&gist->scratch) ||
+	    interner_add(&gist->words, gist->scratch.data, gist->scratch.size, &word) < 0)
+		return -ENOMEM;
+	buffer_clear(&gist->scratch);
+	if (gist->steps.count > 0 && gist->steps.items[gist->steps.count - 1] == word)
+		return 0;
+	return VECTOR_PUSH(&gist->steps, word);
+}
+
+static int add_word(struct gist *gist, const char *word)
+{
+	buffer_append_text(&gist->scratch, word);
+	return add_step(gist);
+}
+
+/* Empties the brackets of a long C++ or Rust name. */
+static void append_short_name(struct buffer *out, const char *name)
+{
+	size_t depth = 0;
+
+	if (strlen(name) <= LONG_NAME_BYTES || !strstr(name, "::") || strstr(name, "operator") ||
+	    name[0] == '<') {
+		buffer_append_text(out, name);
+		return;
+	}
+	for (; *name; name++) {
+		depth -= depth > 0 && (*name == '>' || *name == ')');
+		if (depth == 0)
+			buffer_append(out, name, 1);
+		depth += *name == '<' || *name == '(';
+	}
+}
+
+static int add_frames(struct gist *gist, struct frames frames)
+{
+	for (size_t i = 0; i < frames.count; i++) {
+		const struct profile_frame *frame = frame_at(frames, i);
+
+		if (frame->named || frame->module == PROFILE_NONE)
+			append_short_name(&gist->scratch, label_at(frames, i));
+		else
+			buffer_printf(&gist->scratch, "(%s)",
+				      profile_module_name(gist->profile, frame->module));
+		if (add_step(gist) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+/* For a blocked thread, what it sleeps in; for a running one, why it entered the kernel. */
+static int add_kernel_step(struct gist *gist, struct frames kernel, enum profile_state state)
+{
+	size_t index = 0;
+
+	if (state == PROFILE_BLOCKED)
+		index = without_scheduler(kernel).count - 1;
+	else
+		while (index + 1 < kernel.count && matches(label_at(kernel, index), kernel_entries))
+			index++;
+
+	const char *name = label_at(kernel, index);
+	const char *system_call = strncmp(name, "__", 2) == 0 ? strstr(name, "_sys_") : NULL;
+	buffer_printf(&gist->scratch, "[%s]", system_call ? system_call + 1 : name);
+	return add_step(gist);
+}
+
+int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
+{
+	uint32_t indices[PROFILE_MAX_STACK_DEPTH];
+	struct frames all = { gist->profile, indices, profile_stack_frames(gist->profile, stack, indices) };
+	struct frames user = { gist->profile, indices, 0 };
+
+	while (user.count < all.count && !frame_at(all, user.count)->kernel)
+		user.count++;
+	struct frames kernel = { gist->profile, indices + user.count, all.count - user.count };
+
+	gist->steps.count = 0;
+	if (stack == PROFILE_STACK_UNSAMPLED)
+		return add_word(gist, PROFILE_UNSAMPLED_LABEL);
+	if (profile_stack_truncated(gist->profile, stack) && add_word(gist, PROFILE_TRUNCATED_LABEL) < 0)
+		return -ENOMEM;
+	if (user.count == 0)
+		return add_frames(gist, without_scheduler(without_start_up(kernel)));
+
+	int r = add_frames(gist, without_library_insides(without_start_up(user)));
+	/* How a runnable thread lost its CPU says little about it. */
+	if (r < 0 || kernel.count == 0 || state == PROFILE_RUNNABLE)
+		return r;
+	return add_kernel_step(gist, kernel, state);
+}
+
+void gist_deinit(struct gist *gist)
+{
+	interner_deinit(&gist->words);
+	VECTOR_DEINIT(&gist->steps);
+	buffer_deinit(&gist->scratch);
+}

@@ -1,0 +1,112 @@
+#include "views/groups.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+#define DIGITS "0123456789"
+
+/* Each number becomes a star. */
+static void append_pattern(struct buffer *out, const char *name)
+{
+	while (*name) {
+		size_t digits = strspn(name, DIGITS);
+		size_t others = strcspn(name, DIGITS);
+
+		buffer_append(out, digits ? "*" : name, digits ? 1 : others);
+		name += digits + others;
+	}
+}
+
+uint64_t group_busy_ns(const struct group *group)
+{
+	return saturating_add(group->ns[PROFILE_RUNNING], group->ns[PROFILE_RUNNABLE]);
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+	const struct group *a = left;
+	const struct group *b = right;
+
+	return compare_u64(group_busy_ns(b), group_busy_ns(a)) ?: compare_u64(b->total_ns, a->total_ns) ?: compare_u64(a->id, b->id);
+}
+
+static int join(struct groups *groups, struct interner *keys, const struct profile *profile, uint32_t thread)
+{
+	AUTO(buffer_deinit) struct buffer key = { 0 };
+	uint32_t process_name = profile_process_of(profile, thread)->name;
+	uint32_t name = profile->threads.items[thread].name;
+	uint32_t id = 0;
+
+	append_pattern(&key, profile_text(profile, process_name));
+	buffer_append(&key, "", 1);
+	append_pattern(&key, profile_text(profile, name));
+	int r = key.failed ? -ENOMEM : interner_add(keys, key.data, key.size, &id);
+	if (r < 0 || (r > 0 && VECTOR_PUSH(&groups->list, (struct group){ .id = id, .thread = thread }) < 0))
+		return -ENOMEM;
+
+	struct group *group = &groups->list.items[id];
+	group->thread_count++;
+	group->processes_differ |= process_name != profile_process_of(profile, group->thread)->name;
+	group->threads_differ |= name != profile->threads.items[group->thread].name;
+	groups->several_programs |=
+		process_name != profile_process_of(profile, groups->list.items[0].thread)->name;
+	groups->of_thread[thread] = id;
+	return 0;
+}
+
+int groups_build(struct groups *groups, const struct profile *profile, const struct account *account)
+{
+	AUTO(interner_deinit) struct interner keys = { 0 };
+	size_t states = profile->kind == PROFILE_CPU ? 1 : PROFILE_LIVE_STATES;
+
+	groups->of_thread = calloc(profile->threads.count + 1, sizeof(*groups->of_thread));
+	if (!groups->of_thread)
+		return -ENOMEM;
+
+	for (uint32_t thread = 0; thread < profile->threads.count; thread++) {
+		groups->of_thread[thread] = PROFILE_NONE;
+		for (size_t state = 0; state < states; state++) {
+			uint64_t ns = account->threads[thread].parts[state].ns;
+
+			if (ns == 0)
+				continue;
+			if (groups->of_thread[thread] == PROFILE_NONE &&
+			    join(groups, &keys, profile, thread) < 0)
+				return -ENOMEM;
+
+			struct group *group = &groups->list.items[groups->of_thread[thread]];
+			group->ns[state] = saturating_add(group->ns[state], ns);
+			group->total_ns = saturating_add(group->total_ns, ns);
+		}
+	}
+	VECTOR_SORT(&groups->list, compare_groups);
+	return 0;
+}
+
+void groups_deinit(struct groups *groups)
+{
+	VECTOR_DEINIT(&groups->list);
+	free(MOVE(groups->of_thread));
+}
+
+static void append_common_name(struct buffer *out, const char *name, bool differs)
+{
+	if (differs)
+		append_pattern(out, name);
+	else
+		buffer_append_text(out, *name ? name : PROFILE_UNNAMED_LABEL);
+}
+
+void groups_append_name(struct buffer *out, const struct groups *groups, const struct group *group,
+			const struct profile *profile)
+{
+	uint32_t process_name = profile_process_of(profile, group->thread)->name;
+	uint32_t name = profile->threads.items[group->thread].name;
+
+	if (groups->several_programs && process_name != name) {
+		append_common_name(out, profile_text(profile, process_name), group->processes_differ);
+		buffer_append_text(out, "/");
+	}
+	append_common_name(out, profile_text(profile, name), group->threads_differ);
+}

@@ -1,0 +1,43 @@
+/*
+ * Says in a few lines where the time of many stacks went. A heavy stack gets a line; light ones are added up
+ * under the deepest caller at which they become heavy together. No time is in two lines.
+ */
+#pragma once
+
+#include "base/id_map.h"
+#include "views/gist.h"
+#include "views/text.h"
+
+struct outline_node {
+	uint32_t parent; /* PROFILE_NONE for a root, which stands for a state */
+	uint32_t word;
+	enum profile_state state;
+	uint64_t own_ns;
+	uint64_t unlisted_ns; /* here and below */
+};
+
+struct outline_line {
+	uint32_t node;
+	enum profile_state state;
+	uint64_t ns;
+};
+
+/* A zeroed one is empty. */
+struct outline {
+	VECTOR(struct outline_node) nodes;
+	struct id_map children;
+	uint64_t total_ns;
+	VECTOR(struct outline_line) lines; /* the heaviest first */
+};
+
+/* Adds the gist's last stack. Returns 0 or -ENOMEM. */
+int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t ns);
+
+/* Sets the lines, with as much detail as `max_lines` allow. Returns 0 or -ENOMEM. */
+int outline_choose(struct outline *outline, size_t max_lines);
+
+/* The line's calls, from the outermost that fits in `columns`. */
+void outline_append_calls(struct buffer *out, const struct outline *outline, const struct outline_line *line,
+			  const struct gist *gist, const struct text_style *style, size_t columns);
+
+void outline_deinit(struct outline *outline);
