@@ -174,6 +174,7 @@ static int task_status_parse(const char *text, struct task_status *ret)
 
 	if (!state || !status_ids(text, "\nTgid:", &status.pid, 1) ||
 	    !status_ids(text, "\nPPid:", &status.parent_pid, 1) ||
+	    !status_ids(text, "\nThreads:", &status.thread_count, 1) ||
 	    !status_ids(text, "\nUid:", status.uids, 3) || !status_ids(text, "\nGid:", status.gids, 3) ||
 	    !status_numbers(text, "\nCapPrm:", 16, &status.capabilities, 1) ||
 	    !status_numbers(text, "\nvoluntary_ctxt_switches:", 10, &voluntary, 1) ||

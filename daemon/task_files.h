@@ -33,7 +33,8 @@ struct task_status {
 	bool has_memory;
 	uint32_t pid;
 	uint32_t parent_pid;
-	uint32_t uids[3]; /* real, effective, saved */
+	uint32_t thread_count; /* of its process, with a leader that has exited */
+	uint32_t uids[3];      /* real, effective, saved */
 	uint32_t gids[3];
 	uint64_t capabilities; /* the permitted set */
 	uint64_t switches;     /* how often it has left a CPU */

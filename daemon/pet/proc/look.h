@@ -19,9 +19,8 @@ struct thread_memo {
 	bool reported; /* the session has heard of it */
 	bool settled;  /* it was blocked, and the session has its stacks as of `times` */
 	bool dead;
-	bool continued; /* it did not start, but came through an execve */
-	bool chosen;    /* for this pass's look */
-	bool wanted;    /* in this pass, even if it has not moved */
+	bool chosen; /* for this pass's look */
+	bool wanted; /* in this pass, even if it has not moved */
 	enum capture_state state;
 	char name[CAPTURE_NAME_BYTES];
 	int32_t syscall;

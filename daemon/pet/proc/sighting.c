@@ -268,9 +268,14 @@ static void announce(const struct sighting *sighting, struct look *look)
 	start.kind = CAPTURE_START;
 	start.state = CAPTURE_RUNNABLE;
 	start.flags &= CAPTURE_HAS_TIMES | CAPTURE_KERNEL_ONLY;
-	start.time_ns = max_u64(sighting->start_ns, look->order.since_ns);
-	start.running_ns = start.runnable_ns = start.valid_registers = 0;
+	start.valid_registers = 0;
 	start.syscall = -1;
+
+	/* A leader may have begun in another image, and nothing in /proc tells when it entered this one. */
+	if (start.tid != start.stamp.pid) {
+		start.time_ns = max_u64(sighting->start_ns, look->order.since_ns);
+		start.running_ns = start.runnable_ns = 0;
+	}
 	batch_add_capture(&look->batch, &start);
 }
 
@@ -304,7 +309,7 @@ void sighting_report(struct sighting *sighting, struct look *look)
 
 	if (!sighting->moved && !memo->wanted)
 		return;
-	if (!memo->reported && !memo->continued && order->announce && order->since_ns)
+	if (!memo->reported && order->announce && order->since_ns)
 		announce(sighting, look);
 
 	if (!sighting->moved) {

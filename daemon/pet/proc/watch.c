@@ -253,6 +253,28 @@ static int fill_look(struct look *look, const struct watch *watch, struct id_map
 	return 0;
 }
 
+/*
+ * Plain perf samples carry no stamp, so the router judges them by the last that it has. It gets the one that
+ * denies access, and nothing else, dated back to when access was last certain unless an execve lies between.
+ */
+static void report_denial(const struct watch *watch, struct watch_context *context, const struct stamp *stamp)
+{
+	const bool same_image = watch->stamp.pid && watch->stamp.exec_id == stamp->exec_id;
+	const struct capture denial = {
+		.size = sizeof(denial),
+		.flags = CAPTURE_NOT_SAMPLED,
+		.kind = CAPTURE_PASS,
+		.time_ns = same_image && watch->since_ns ? watch->since_ns : clock_now_ns(),
+		.sessions = slot_bit(context->config.slot),
+		.stamp = *stamp,
+		.tid = watch->pid,
+		.syscall = -1,
+	};
+
+	if (watch->since_ns && !viewer_may_see(&context->config.viewer, stamp))
+		batch_add_capture(&context->batch, &denial);
+}
+
 /* Returns an enum look_outcome, or a negative errno. */
 static int look_at_chosen(struct watch *watch, struct watch_context *context, int tasks_fd)
 {
@@ -275,20 +297,19 @@ static int look_at_chosen(struct watch *watch, struct watch_context *context, in
 		r = (int)look->outcome;
 		if (r == LOOK_TAKEN)
 			accept_look(watch, context, look);
+		if (r == LOOK_DENIED)
+			report_denial(watch, context, &look->stamp);
 	}
 	return r;
 }
 
-/* The leader's sums go on across an execve, so it does not start anew. */
 static void begin_image(struct watch *watch, struct watch_context *context)
 {
 	struct thread_memo *leader = id_map_get(&watch->threads, watch->pid);
 
 	end_threads(watch, context, 0);
-	if (leader) {
+	if (leader)
 		leader->dead = false;
-		leader->continued = true;
-	}
 }
 
 /* The first hang costs a process its user stacks, the second everything, until they end. */
@@ -341,19 +362,27 @@ static void deny(struct watch *watch, struct watch_context *context)
 	watch->settled = true;
 }
 
-/* Returns whether any thread lives. */
-static bool tally_threads(struct watch *watch, bool *ret_settled)
+static bool all_settled(const struct watch *watch)
 {
-	bool alive = false;
-
-	*ret_settled = true;
 	ID_MAP_FOREACH(entry, &watch->threads) {
 		const struct thread_memo *memo = entry->pointer;
 
-		alive |= !memo->dead;
-		*ret_settled &= memo->dead || memo->settled;
+		if (!memo->dead && !memo->settled)
+			return false;
 	}
-	return alive;
+	return true;
+}
+
+static bool is_zombie(const struct watch *watch, int tasks_fd)
+{
+	const struct thread_memo *leader = id_map_get(&watch->threads, watch->pid);
+	struct task_status status;
+
+	if (!leader || !leader->dead)
+		return false;
+
+	const int r = task_status_read(tasks_fd, watch->pid, &status);
+	return r == -ESRCH || (r == 0 && task_state_is_dead(status.state) && status.thread_count <= 1);
 }
 
 static bool has_exited(const struct watch *watch)
@@ -382,16 +411,14 @@ static bool examine(struct watch *watch, struct watch_context *context)
 		return true;
 	}
 
-	bool settled;
 	if (outcome == LOOK_LATER)
 		find_dead(watch, tasks_fd);
-	/* A leader is dead for a moment when another thread takes its place in an execve. */
-	if (!tally_threads(watch, &settled) && !watch->named_threads_only && watch->threads.count == 1)
+	if (is_zombie(watch, tasks_fd))
 		return false;
 
 	id_map_remove_if(&watch->threads, drop_if_dead, &(struct sweep){ watch, context });
 	if (outcome == LOOK_TAKEN) {
-		watch->settled = settled;
+		watch->settled = all_settled(watch);
 		watch->since_ns = context->started_ns;
 		watch->denied_ns = 0;
 	}

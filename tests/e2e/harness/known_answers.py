@@ -40,6 +40,14 @@ class KnownAnswers(TestCase):
         stacks = profile.folded.process("shares")
         self.assertMostly(stacks.whole(), stacks)
 
+    def assertWholeOrMarked(self, stacks):
+        """No stack that falls short of its root passes for a whole one."""
+        self.assertMostly(stacks.where(lambda line: line.whole or line.truncated), stacks, 1)
+
+    def assertMissing(self, quality, *phrases):
+        for phrase in phrases:
+            self.assertIn(phrase, "\n".join(quality["missing"]))
+
     def assertTwin(self, stacks, name):
         """`stacks` are those of a waiting alpha or omega, and bear its names."""
         other = {"alpha": "omega", "omega": "alpha"}[name]
