@@ -3,11 +3,11 @@ add_library(perfmond_pet STATIC
   proc/lack.c
   proc/look.c
   proc/look_errand.c
-  proc/roster.c
+  proc/watchlist.c
   proc/sighting.c
   proc/stacks.c
   proc/suspension.c
-  proc/tracer.c
+  proc/holder.c
   proc/watch.c
   procfs.c
   stamp.c)

@@ -1,11 +1,11 @@
 #include "pet/procfs.h"
 
-#include "pet/proc/roster.h"
+#include "pet/proc/watchlist.h"
 #include "ring/slots.h"
 
 struct procfs_sampler {
 	struct watch_context context;
-	struct roster roster;
+	struct watchlist watchlist;
 };
 
 int procfs_sampler_new(const struct procfs_config *config, struct procfs_sampler **ret)
@@ -17,7 +17,7 @@ int procfs_sampler_new(const struct procfs_config *config, struct procfs_sampler
 	sampler->context.config = *config;
 	sampler->context.lacks =
 		(struct lack_log){ .ledger = config->ledger, .session = slot_bit(config->slot) };
-	int r = roster_init(&sampler->roster, config->target);
+	int r = watchlist_init(&sampler->watchlist, config->target);
 	if (r < 0) {
 		procfs_sampler_free(sampler);
 		return r;
@@ -33,7 +33,7 @@ void procfs_sampler_free(struct procfs_sampler *sampler)
 
 	errand_runner_deinit(&sampler->context.runner);
 	batch_deinit(&sampler->context.batch);
-	roster_deinit(&sampler->roster);
+	watchlist_deinit(&sampler->watchlist);
 	free(sampler);
 }
 
@@ -59,9 +59,9 @@ static void run_pass(void *argument, const struct pass_request *request, struct 
 	context->census = request->census & session;
 
 	lack_log_note(&context->lacks, lacks_between_passes(&context->config, request));
-	if (roster_update(&sampler->roster, context->started_ns, context->fresh || context->census) < 0)
+	if (watchlist_update(&sampler->watchlist, context->started_ns, context->fresh || context->census) < 0)
 		lack_log_note(&context->lacks, LACK_RESOURCES);
-	roster_pass(&sampler->roster, context);
+	watchlist_pass(&sampler->watchlist, context);
 	inbox_submit(context->config.inbox, &context->batch);
 }
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "pet/proc/tracer.h"
+#include "pet/proc/holder.h"
 #include "ring/registers.h"
 #include "thread.h"
 
@@ -19,9 +19,9 @@ struct suspension {
 
 	pthread_t thread;
 	bool started;
-	struct tracer tracer;
+	struct holder holder;
 	int result;
-	sem_t answered; /* from then on, `tracer` and `result` do not change */
+	sem_t answered; /* from then on, `holder` and `result` do not change */
 	sem_t released;
 	atomic_bool holding;
 };
@@ -70,7 +70,7 @@ int suspension_new(uint32_t pid, int tasks_fd, struct suspension **ret)
 		return -ENOMEM;
 
 	suspension->pid = pid;
-	suspension->tracer.tasks_fd = tasks_fd;
+	suspension->holder.tasks_fd = tasks_fd;
 	if (!reserve(suspension))
 		return -EBUSY;
 
@@ -94,7 +94,7 @@ void suspension_free(struct suspension *suspension)
 	pthread_cond_broadcast(&reserved_changed);
 	pthread_mutex_unlock(&reserved_mutex);
 
-	tracer_deinit(&suspension->tracer);
+	holder_deinit(&suspension->holder);
 	sem_destroy(&suspension->answered);
 	sem_destroy(&suspension->released);
 	free(suspension);
@@ -110,39 +110,39 @@ static bool await(sem_t *semaphore, uint64_t limit_ns)
 	return true;
 }
 
-static void *tracer_main(void *argument)
+static void *holder_main(void *argument)
 {
 	struct suspension *suspension = argument;
-	struct tracer *tracer = &suspension->tracer;
+	struct holder *holder = &suspension->holder;
 
-	suspension->result = tracer_stop_all(tracer);
+	suspension->result = holder_stop_all(holder);
 	suspension->holding = suspension->result == 0;
 	sem_post(&suspension->answered);
 	if (suspension->holding)
 		await(&suspension->released,
-		      SUSPENSION_LIMIT_NS + tracer->threads.count * SUSPENSION_LIMIT_PER_THREAD_NS);
+		      SUSPENSION_LIMIT_NS + holder->threads.count * SUSPENSION_LIMIT_PER_THREAD_NS);
 
 	suspension->holding = false;
-	tracer_resume_all(tracer);
+	holder_resume_all(holder);
 	return NULL;
 }
 
 int suspension_begin(struct suspension *suspension, uint32_t stubborn_tid)
 {
-	suspension->tracer.stubborn_tid = stubborn_tid;
-	int r = thread_start("perfmond-tracer", tracer_main, suspension, &suspension->thread);
+	suspension->holder.stubborn_tid = stubborn_tid;
+	int r = thread_start("perfmond-tracer", holder_main, suspension, &suspension->thread);
 	if (r < 0)
 		return r;
 
 	suspension->started = true;
-	while (!await(&suspension->answered, TRACER_PATIENCE_NS))
-		tracer_hurry(suspension->thread);
+	while (!await(&suspension->answered, HOLDER_PATIENCE_NS))
+		holder_hurry(suspension->thread);
 	return suspension->result;
 }
 
 bool suspension_read_registers(const struct suspension *suspension, struct capture *capture)
 {
-	const struct tracee *tracee = tracer_find(&suspension->tracer, capture->tid);
+	const struct tracee *tracee = holder_find(&suspension->holder, capture->tid);
 
 	if (!tracee || !tracee->set_bytes)
 		return false;

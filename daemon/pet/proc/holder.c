@@ -1,4 +1,4 @@
-#include "pet/proc/tracer.h"
+#include "pet/proc/holder.h"
 
 #include <elf.h>
 #include <setjmp.h>
@@ -29,7 +29,7 @@ static long trace(int request, uint32_t tid, uintptr_t address, uintptr_t data)
 static void on_hurry(int signal)
 {
 	(void)signal;
-	if (seize_escape && clock_now_ns() - seize_started_ns > TRACER_PATIENCE_NS)
+	if (seize_escape && clock_now_ns() - seize_started_ns > HOLDER_PATIENCE_NS)
 		siglongjmp(*seize_escape, 1);
 }
 
@@ -49,7 +49,7 @@ static void accept_hurry(void)
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-void tracer_hurry(pthread_t thread)
+void holder_hurry(pthread_t thread)
 {
 	pthread_kill(thread, HURRY_SIGNAL);
 }
@@ -70,30 +70,30 @@ static int seize(uint32_t tid)
 }
 
 /* 'X' if it is no thread of this process. */
-static char thread_state(const struct tracer *tracer, uint32_t tid)
+static char thread_state(const struct holder *holder, uint32_t tid)
 {
 	struct task_status status;
 
-	return task_status_read(tracer->tasks_fd, tid, &status) < 0 ? 'X' : status.state;
+	return task_status_read(holder->tasks_fd, tid, &status) < 0 ? 'X' : status.state;
 }
 
 /* Seizing does not stop a thread. One that has exited is no obstacle. */
-static int add_thread(struct tracer *tracer, uint32_t tid)
+static int add_thread(struct holder *holder, uint32_t tid)
 {
-	if (id_map_find(&tracer->places, tid))
+	if (id_map_find(&holder->places, tid))
 		return 0;
 
 	int r = seize(tid);
-	if (r == -ESRCH || (r == -EPERM && task_state_is_dead(thread_state(tracer, tid))))
+	if (r == -ESRCH || (r == -EPERM && task_state_is_dead(thread_state(holder, tid))))
 		return 0;
 	if (r < 0)
 		return r;
 
-	struct id_map_entry *place = id_map_ensure(&tracer->places, tid);
+	struct id_map_entry *place = id_map_ensure(&holder->places, tid);
 	if (!place)
 		return -ENOMEM;
-	place->number = tracer->threads.count;
-	return VECTOR_PUSH(&tracer->threads, (struct tracee){ .tid = tid });
+	place->number = holder->threads.count;
+	return VECTOR_PUSH(&holder->threads, (struct tracee){ .tid = tid });
 }
 
 /*
@@ -122,42 +122,42 @@ static bool poll_thread(struct tracee *tracee)
 	return true;
 }
 
-static int await_thread(const struct tracer *tracer, struct tracee *tracee, uint64_t started_ns,
+static int await_thread(const struct holder *holder, struct tracee *tracee, uint64_t started_ns,
 			uint64_t deadline_ns)
 {
 	for (uint64_t pause_ns = POLL_MIN_NS; !poll_thread(tracee);
 	     pause_ns = min_u64(2 * pause_ns, POLL_MAX_NS)) {
 		const uint64_t now_ns = clock_now_ns();
 		const struct timespec pause = clock_timespec(pause_ns);
-		const char state = pause_ns == POLL_MAX_NS ? thread_state(tracer, tracee->tid) : 'R';
+		const char state = pause_ns == POLL_MAX_NS ? thread_state(holder, tracee->tid) : 'R';
 
 		/* A leader that has exited is not reported while other threads live. */
 		if (task_state_is_dead(state))
 			return 0;
-		if (now_ns > deadline_ns || (state != 'R' && now_ns > started_ns + TRACER_PATIENCE_NS))
+		if (now_ns > deadline_ns || (state != 'R' && now_ns > started_ns + HOLDER_PATIENCE_NS))
 			return poll_thread(tracee) ? 0 : -ETIMEDOUT;
 		nanosleep(&pause, NULL);
 	}
 	return 0;
 }
 
-static int stop_from(struct tracer *tracer, size_t first, uint64_t begun_ns)
+static int stop_from(struct holder *holder, size_t first, uint64_t begun_ns)
 {
-	for (size_t i = first; i < tracer->threads.count; i++)
-		trace(PTRACE_INTERRUPT, tracer->threads.items[i].tid, 0, 0);
+	for (size_t i = first; i < holder->threads.count; i++)
+		trace(PTRACE_INTERRUPT, holder->threads.items[i].tid, 0, 0);
 
 	const uint64_t started_ns = clock_now_ns();
 	const uint64_t deadline_ns =
-		begun_ns + SUSPENSION_LIMIT_NS + tracer->threads.count * SUSPENSION_LIMIT_PER_THREAD_NS;
-	for (size_t i = first; i < tracer->threads.count; i++) {
-		int r = await_thread(tracer, &tracer->threads.items[i], started_ns, deadline_ns);
+		begun_ns + SUSPENSION_LIMIT_NS + holder->threads.count * SUSPENSION_LIMIT_PER_THREAD_NS;
+	for (size_t i = first; i < holder->threads.count; i++) {
+		int r = await_thread(holder, &holder->threads.items[i], started_ns, deadline_ns);
 		if (r < 0)
 			return r;
 	}
 	return clock_now_ns() > deadline_ns ? -ETIMEDOUT : 0;
 }
 
-int tracer_stop_all(struct tracer *tracer)
+int holder_stop_all(struct holder *holder)
 {
 	AUTO(id_list_deinit) struct id_list list = { 0 };
 	const uint64_t begun_ns = clock_now_ns();
@@ -165,28 +165,28 @@ int tracer_stop_all(struct tracer *tracer)
 
 	accept_hurry();
 	prctl(PR_SET_TIMERSLACK, 1UL);
-	if (tracer->stubborn_tid && (r = add_thread(tracer, tracer->stubborn_tid)) == 0)
-		r = stop_from(tracer, 0, begun_ns);
+	if (holder->stubborn_tid && (r = add_thread(holder, holder->stubborn_tid)) == 0)
+		r = stop_from(holder, 0, begun_ns);
 
 	/* A thread can start another until it stops. */
 	while (r == 0) {
-		const size_t first = tracer->threads.count;
+		const size_t first = holder->threads.count;
 
-		r = id_list_read(&list, tracer->tasks_fd);
+		r = id_list_read(&list, holder->tasks_fd);
 		VECTOR_FOREACH(tid, &list.ids)
 			if (r == 0)
-				r = add_thread(tracer, *tid);
-		if (r < 0 || tracer->threads.count == first)
+				r = add_thread(holder, *tid);
+		if (r < 0 || holder->threads.count == first)
 			break;
-		r = stop_from(tracer, first, begun_ns);
+		r = stop_from(holder, first, begun_ns);
 	}
 	return r;
 }
 
 /* The kernel puts a thread back into a job-control stop by itself. */
-void tracer_resume_all(const struct tracer *tracer)
+void holder_resume_all(const struct holder *holder)
 {
-	VECTOR_FOREACH(tracee, &tracer->threads) {
+	VECTOR_FOREACH(tracee, &holder->threads) {
 		siginfo_t status;
 
 		if (peek_status(tracee->tid, &status) < 0 || status.si_code != CLD_TRAPPED)
@@ -197,15 +197,15 @@ void tracer_resume_all(const struct tracer *tracer)
 	}
 }
 
-const struct tracee *tracer_find(const struct tracer *tracer, uint32_t tid)
+const struct tracee *holder_find(const struct holder *holder, uint32_t tid)
 {
-	const struct id_map_entry *place = id_map_find(&tracer->places, tid);
+	const struct id_map_entry *place = id_map_find(&holder->places, tid);
 
-	return place ? &tracer->threads.items[place->number] : NULL;
+	return place ? &holder->threads.items[place->number] : NULL;
 }
 
-void tracer_deinit(struct tracer *tracer)
+void holder_deinit(struct holder *holder)
 {
-	VECTOR_DEINIT(&tracer->threads);
-	id_map_deinit(&tracer->places);
+	VECTOR_DEINIT(&holder->threads);
+	id_map_deinit(&holder->places);
 }

@@ -13,7 +13,7 @@
 #include "ring/registers.h"
 
 /* How long a thread that is blocked, and not just short of CPU, is waited for. */
-#define TRACER_PATIENCE_NS (50 * NS_PER_MS)
+#define HOLDER_PATIENCE_NS (50 * NS_PER_MS)
 
 struct tracee {
 	uint32_t tid;
@@ -22,19 +22,19 @@ struct tracee {
 };
 
 /* Starts zeroed, but for the first two members. */
-struct tracer {
+struct holder {
 	int tasks_fd;
 	uint32_t stubborn_tid;
 	VECTOR(struct tracee) threads;
 	struct id_map places; /* in `threads`, by id */
 };
 
-void tracer_deinit(struct tracer *tracer);
+void holder_deinit(struct holder *holder);
 
-int tracer_stop_all(struct tracer *tracer);
-void tracer_resume_all(const struct tracer *tracer);
+int holder_stop_all(struct holder *holder);
+void holder_resume_all(const struct holder *holder);
 
 /* From another thread: ends the tracer's wait for a process that has long been inside execve. */
-void tracer_hurry(pthread_t thread);
+void holder_hurry(pthread_t thread);
 
-const struct tracee *tracer_find(const struct tracer *tracer, uint32_t tid);
+const struct tracee *holder_find(const struct holder *holder, uint32_t tid);

@@ -1,9 +1,9 @@
-/* Which processes a session's passes watch. After roster_init(), only its PET thread uses it. */
+/* Which processes a session's passes watch. After watchlist_init(), only its PET thread uses it. */
 #pragma once
 
 #include "pet/proc/watch.h"
 
-struct roster {
+struct watchlist {
 	const struct target *target;
 	int proc_fd;
 	int last_pid_fd; /* or -1 */
@@ -16,12 +16,12 @@ struct roster {
 	struct id_map strangers; /* the set of other pids that were there when /proc was last listed */
 };
 
-/* A roster that failed still needs roster_deinit(). */
-int roster_init(struct roster *roster, const struct target *target);
-void roster_deinit(struct roster *roster);
+/* A watchlist that failed still needs watchlist_deinit(). */
+int watchlist_init(struct watchlist *watchlist, const struct target *target);
+void watchlist_deinit(struct watchlist *watchlist);
 
 /* Adds the target's new processes. */
-int roster_update(struct roster *roster, uint64_t now_ns, bool force);
+int watchlist_update(struct watchlist *watchlist, uint64_t now_ns, bool force);
 
 /* Has each watch take its pass, and drops those that are over. */
-void roster_pass(struct roster *roster, struct watch_context *context);
+void watchlist_pass(struct watchlist *watchlist, struct watch_context *context);
