@@ -58,6 +58,7 @@ struct control {
 	__u64 pass_user_stack;
 	/* The subscribers of each sampling event, by the cookie that the program was attached with. */
 	__u64 event_sessions[SESSION_SLOTS];
+	__u64 event_weights[SESSION_SLOTS];
 
 	struct pass_order pass;
 };

@@ -107,6 +107,9 @@ int on_sample(void *context)
 	describe_task(control, task, capture);
 	capture->kind = CAPTURE_SAMPLE;
 	capture->sessions = sessions;
+	capture->weight = control->event_weights[event];
+	if (!(sessions & (control->sample_kernel_stack | control->sample_user_stack)))
+		capture->flags |= CAPTURE_NOT_SAMPLED;
 	if (sessions & control->sample_kernel_stack) {
 		long bytes = bpf_get_stack(context, capture + 1, KERNEL_STACK_MAX_BYTES, 0);
 

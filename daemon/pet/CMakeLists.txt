@@ -11,4 +11,11 @@ add_library(perfmond_pet STATIC
   proc/watch.c
   procfs.c
   stamp.c)
+  stamp.c
+  task_files.c)
+  cost.c
+  kernel.c
+  lanes.c
+  pet.c
+  schedule.c)
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

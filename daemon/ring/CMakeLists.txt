@@ -10,6 +10,8 @@ add_library(perfmond_ring STATIC
   plain_tasks.c
   registers_arm64.c
   registers_x86_64.c
+  outputs.c
   ring.c
-  sideband.c)
+  sideband.c
+  triggers.c)
 target_link_libraries(perfmond_ring PUBLIC perfmond_threads perfmond_bpf)

@@ -1,0 +1,158 @@
+#include "pet/kernel.h"
+
+#include <bpf/libbpf.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/vector.h"
+#include "pet/cost.h"
+#include "pet/lanes.h"
+
+/* A process can become a user's by setuid(), which no hook reports. */
+#define USER_WALK_INTERVAL_NS NS_PER_SECOND
+
+struct kernel_passes {
+	const struct programs *programs;
+	struct lanes lanes;
+	struct ring_buffer *list; /* NULL if the kernel can only walk */
+	VECTOR(uint32_t) listed;
+
+	bool list_complete;
+	uint32_t last_epoch;
+	uint64_t walked_ns;
+	uint32_t target_threads; /* when they were last all visited */
+	int hook_fd;
+	struct switch_rate switch_rate;
+};
+
+static int take_listed(void *context, void *data, size_t size)
+{
+	struct kernel_passes *passes = context;
+
+	if (size < sizeof(uint32_t) || VECTOR_PUSH(&passes->listed, *(const uint32_t *)data) < 0)
+		passes->list_complete = false;
+	return 0;
+}
+
+/* With the hook, blocked threads drop off the list; without it, a walk must put them back. */
+static void choose_hook(struct kernel_passes *passes, const struct pass_request *request, uint64_t now_ns)
+{
+	const bool attached = passes->hook_fd >= 0;
+
+	if (!passes->list || !passes->list_complete || request->period_ns == UINT64_MAX)
+		return;
+
+	switch_rate_update(&passes->switch_rate, now_ns);
+	if (attached == cost_favours_hook(passes->target_threads, request->period_ns,
+					  passes->switch_rate.per_second, attached))
+		return;
+
+	if (attached) {
+		fd_close(&passes->hook_fd);
+		passes->list_complete = false;
+	} else {
+		passes->hook_fd = programs_attach_hook(passes->programs, PROGRAM_SWITCH);
+	}
+}
+
+static bool must_walk(struct kernel_passes *passes, const struct pass_request *request, uint64_t now_ns)
+{
+	struct control *control = passes->programs->control;
+	const bool overflowed = __atomic_exchange_n(&control->list_overflowed, 0, __ATOMIC_SEQ_CST);
+
+	return overflowed || !passes->list || !passes->list_complete || request->fresh || request->census ||
+	       (__atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) &&
+		now_ns - passes->walked_ns > USER_WALK_INTERVAL_NS);
+}
+
+/* Starts the list afresh: under a new epoch, no thread counts as being on it. */
+static int walk(struct kernel_passes *passes, struct lane_totals *totals, uint64_t now_ns)
+{
+	if (passes->list) {
+		passes->last_epoch = passes->last_epoch % UINT32_MAX + 1;
+		__atomic_store_n(&passes->programs->control->pass.list_epoch, passes->last_epoch,
+				 __ATOMIC_SEQ_CST);
+	}
+	passes->walked_ns = now_ns;
+	return lanes_walk(&passes->lanes, totals);
+}
+
+static void run(void *context, const struct pass_request *request, struct pass_result *result)
+{
+	struct kernel_passes *passes = context;
+	struct pass_order *order = &passes->programs->control->pass;
+	const uint64_t now_ns = clock_now_ns();
+	struct lane_totals totals = { 0 };
+
+	choose_hook(passes, request, now_ns);
+	order->id++;
+	order->due = request->due;
+	order->fresh = request->fresh;
+	order->census = request->census;
+	order->list_blocked = passes->hook_fd < 0;
+
+	passes->listed.count = 0;
+	if (passes->list)
+		ring_buffer__consume(passes->list);
+
+	int r;
+	if (must_walk(passes, request, now_ns)) {
+		result->method = PASS_WALK;
+		r = walk(passes, &totals, now_ns);
+	} else {
+		result->method = order->list_blocked ? PASS_POLL : PASS_SWITCH_HOOK;
+		r = lanes_visit(&passes->lanes, passes->listed.items, passes->listed.count, &totals);
+	}
+
+	passes->list_complete = r == 0;
+	if (r < 0)
+		ledger_note(passes->lanes.ledger, request->due, "some threads: a pass failed (%s)",
+			    strerror(-r));
+	if (result->method != PASS_SWITCH_HOOK)
+		passes->target_threads = totals.targets;
+	result->threads = totals.captured;
+	result->unsettled = totals.unsettled;
+}
+
+static void rest(void *context)
+{
+	struct kernel_passes *passes = context;
+
+	__atomic_store_n(&passes->programs->control->pass.list_epoch, 0, __ATOMIC_SEQ_CST);
+	fd_close(&passes->hook_fd);
+	VECTOR_DEINIT(&passes->listed);
+	passes->list_complete = false;
+	passes->switch_rate = (struct switch_rate){ 0 };
+}
+
+int kernel_passes_new(const struct programs *programs, struct inbox *inbox, struct ledger *ledger,
+		      struct kernel_passes **ret)
+{
+	struct kernel_passes *passes = calloc(1, sizeof(*passes));
+	if (!passes)
+		return -ENOMEM;
+
+	passes->programs = programs;
+	passes->lanes = (struct lanes){ .programs = programs, .inbox = inbox, .ledger = ledger };
+	passes->hook_fd = -1;
+	if (programs->program_fds[PROGRAM_LISTED] >= 0)
+		passes->list = ring_buffer__new(programs->map_fds[MAP_LIST], take_listed, passes, NULL);
+	*ret = passes;
+	return 0;
+}
+
+void kernel_passes_free(struct kernel_passes *passes)
+{
+	if (!passes)
+		return;
+
+	rest(passes);
+	lanes_deinit(&passes->lanes);
+	ring_buffer__free(passes->list);
+	free(passes);
+}
+
+struct pass_taker kernel_passes_taker(struct kernel_passes *passes)
+{
+	return (struct pass_taker){ .run = run, .rest = rest, .context = passes };
+}

@@ -1,0 +1,188 @@
+#include "pet/lanes.h"
+
+#include <bpf/bpf.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+
+#define COPY_PATIENCE_NS (10 * NS_PER_MS)
+
+/* One run of a program, until it is done or its lane is full. */
+struct lane_job {
+	struct lane *lane;
+	int program_fd;
+	int iterator_fd; /* for a walk; the job owns it */
+	int result;
+};
+
+static void job_run(void *argument)
+{
+	struct lane_job *job = argument;
+	LIBBPF_OPTS(bpf_test_run_opts, options);
+	char nothing;
+
+	if (job->iterator_fd >= 0)
+		job->result = read(job->iterator_fd, &nothing, 1) < 0 ? negative_errno() : 0;
+	else
+		job->result = bpf_prog_test_run_opts(job->program_fd, &options);
+}
+
+static void job_free(void *argument)
+{
+	struct lane_job *job = argument;
+
+	fd_close(&job->iterator_fd);
+	free(job);
+}
+DEFINE_AUTO(struct lane_job *, job_free)
+
+/* Winning the swap means that the program will write nothing more that counts. */
+static bool job_give_up(void *argument)
+{
+	struct lane *lane = ((struct lane_job *)argument)->lane;
+	__u64 started_ns = __atomic_load_n(&lane->copy_started_ns, __ATOMIC_ACQUIRE);
+
+	return started_ns && saturating_sub(clock_now_ns(), started_ns) > COPY_PATIENCE_NS / 2 &&
+	       __atomic_compare_exchange_n(&lane->copy_started_ns, &started_ns, LANE_ABANDONED, false,
+					   __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+static const struct errand lane_errand = { job_run, job_free, job_give_up, COPY_PATIENCE_NS };
+
+static struct lane_job *job_new(const struct lanes *lanes)
+{
+	struct lane_job *job = calloc(1, sizeof(*job));
+
+	if (job)
+		*job = (struct lane_job){ .program_fd = lanes->programs->program_fds[PROGRAM_LISTED],
+					  .iterator_fd = -1 };
+	return job;
+}
+
+static void set_slowness(const struct lanes *lanes, uint32_t pid, enum slowness slowness)
+{
+	const uint32_t value = slowness;
+
+	bpf_map_update_elem(lanes->programs->map_fds[MAP_SLOW_PROCESSES], &pid, &value, BPF_ANY);
+}
+
+/* The last lane is kept safe by copying nothing in it. */
+static struct lane *choose_lane(struct lanes *lanes)
+{
+	struct pass_order *order = &lanes->programs->control->pass;
+
+	order->lane = LANES - 1;
+	for (uint32_t index = LANES - 1; index-- > 0;) {
+		if (__atomic_load_n(&lanes->programs->lanes[index].copy_started_ns, __ATOMIC_ACQUIRE))
+			continue;
+		if (lanes->hung_pids[index])
+			set_slowness(lanes, lanes->hung_pids[index], SLOW_CHECK_LOCK);
+		lanes->hung_pids[index] = 0;
+		order->lane = index;
+	}
+	order->no_user_stacks = order->lane == LANES - 1;
+	if (order->no_user_stacks)
+		ledger_note(
+			lanes->ledger, order->due & lanes->programs->control->pass_user_stack,
+			"user stacks of blocked threads, for a time: copies from %d processes were hanging",
+			LANES - 1);
+
+	struct lane *lane = &lanes->programs->lanes[order->lane];
+	lane->used_bytes = lane->targets = lane->unsettled = lane->next_id = lane->id_count = 0;
+	return lane;
+}
+
+static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_totals *totals)
+{
+	AUTO(batch_deinit) struct batch batch = { 0 };
+
+	for (uint32_t offset = 0; offset < lane->used_bytes;) {
+		const struct capture *capture = (const struct capture *)(lane->data + offset);
+
+		if (!batch_add_capture(&batch, capture))
+			ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
+		offset += capture->size;
+		totals->captured++;
+	}
+	totals->unsettled += lane->unsettled;
+	totals->targets += lane->targets;
+	inbox_submit(lanes->inbox, &batch);
+}
+
+static void blame_hang(struct lanes *lanes, const struct lane *lane)
+{
+	const struct capture *unfinished = (const struct capture *)(lane->data + lane->used_bytes);
+
+	lanes->hung_pids[lane - lanes->programs->lanes] = lane->copy_pid;
+	set_slowness(lanes, lane->copy_pid, SLOW_SKIP);
+	ledger_note(lanes->ledger, unfinished->sessions,
+		    "some user stacks: a process's memory could not be read in time, as when it holds its "
+		    "mmap lock for long");
+}
+
+/* Returns the program's result. If the job was abandoned, `*job` becomes NULL. */
+static int run_in_lane(struct lanes *lanes, struct lane *lane, struct lane_job **job,
+		       struct lane_totals *totals)
+{
+	(*job)->lane = lane;
+	int r = errand_run(&lanes->runner, &lane_errand, *job);
+
+	harvest(lanes, lane, totals);
+	if (r != -ETIMEDOUT)
+		return r ?: (*job)->result;
+
+	*job = NULL;
+	blame_hang(lanes, lane);
+	return r;
+}
+
+static int walk_once(struct lanes *lanes, struct lane_totals *totals)
+{
+	AUTO(job_free) struct lane_job *job = job_new(lanes);
+	if (!job)
+		return -ENOMEM;
+
+	int r = job->iterator_fd = bpf_iter_create(lanes->programs->walk_link_fd);
+	if (r < 0)
+		return r;
+
+	do
+		r = run_in_lane(lanes, choose_lane(lanes), &job, totals);
+	while (r == -EAGAIN && lanes->runner.helper);
+	return r;
+}
+
+int lanes_walk(struct lanes *lanes, struct lane_totals *totals)
+{
+	int r;
+
+	/* A new iterator starts again, but passes quickly over the threads that this pass has seen. */
+	do
+		r = walk_once(lanes, totals);
+	while (r == -ETIMEDOUT);
+	return r;
+}
+
+int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct lane_totals *totals)
+{
+	for (size_t done = 0; done < count;) {
+		AUTO(job_free) struct lane_job *job = job_new(lanes);
+		if (!job)
+			return -ENOMEM;
+
+		struct lane *lane = choose_lane(lanes);
+		lane->id_count = (uint32_t)min_u64(count - done, LANE_IDS);
+		memcpy(lane->ids, ids + done, lane->id_count * sizeof(*ids));
+		int r = run_in_lane(lanes, lane, &job, totals);
+		if (r < 0 && r != -ETIMEDOUT)
+			return r;
+		done += lane->next_id;
+	}
+	return 0;
+}
+
+void lanes_deinit(struct lanes *lanes)
+{
+	errand_runner_deinit(&lanes->runner);
+}

@@ -1,0 +1,33 @@
+/*
+ * Runs a pass's BPF program on a helper thread, and collects what it wrote. When a copy from a target hangs,
+ * the helper is left behind with its lane, the process is marked as slow, and the pass goes on in another
+ * lane. Only the PET thread uses it.
+ */
+#pragma once
+
+#include "bpf/programs.h"
+#include "errand.h"
+#include "ring/inbox.h"
+
+struct lanes {
+	const struct programs *programs;
+	struct inbox *inbox;
+	struct ledger *ledger;
+	struct errand_runner runner;
+	uint32_t hung_pids[LANES];
+};
+
+/* Counts over one pass. */
+struct lane_totals {
+	uint32_t captured;
+	uint32_t unsettled;
+	uint32_t targets;
+};
+
+void lanes_deinit(struct lanes *lanes);
+
+/* Visits every task of the PID namespace, as the control block's pass order says. */
+int lanes_walk(struct lanes *lanes, struct lane_totals *totals);
+
+/* The same for these threads, by their ids in the root namespace. */
+int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct lane_totals *totals);

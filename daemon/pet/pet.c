@@ -1,0 +1,245 @@
+#include "pet/pet.h"
+
+#include <sys/prctl.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "pet/schedule.h"
+#include "ring/slots.h"
+#include "thread.h"
+
+struct subscriber {
+	struct schedule schedule;
+	uint32_t wishes;
+	uint64_t ticket;
+	struct pet_status status;
+};
+
+struct pet {
+	struct pass_taker taker;
+	struct inbox *inbox;
+	int bell_fd;
+	pthread_t thread;
+	struct random random;
+
+	pthread_mutex_t mutex;
+	pthread_cond_t changed;
+	bool quitting;
+	uint64_t subscribed;
+	uint64_t rested_ns; /* no timed pass starts before this */
+	struct subscriber subscribers[SESSION_SLOTS];
+};
+
+/* What one turn of the thread is to do. */
+struct turn {
+	struct pass_request request;
+	uint64_t timed;
+	uint64_t asking;
+	uint64_t leaving;
+	uint64_t tickets[SESSION_SLOTS];
+	uint64_t wake_ns; /* if there is nothing */
+};
+
+static void take_wishes(struct subscriber *subscriber, uint32_t slot, struct turn *turn)
+{
+	const uint64_t bit = slot_bit(slot);
+
+	turn->asking |= bit;
+	turn->tickets[slot] = subscriber->ticket;
+	turn->request.due |= subscriber->wishes & ~(uint32_t)PET_LEAVE ? bit : 0;
+	turn->request.fresh |= subscriber->wishes & PET_FRESH ? bit : 0;
+	turn->request.census |= subscriber->wishes & PET_CENSUS ? bit : 0;
+	turn->leaving |= subscriber->wishes & PET_LEAVE ? bit : 0;
+	subscriber->wishes = 0;
+}
+
+static void plan_turn(struct pet *pet, struct turn *turn)
+{
+	const uint64_t now_ns = clock_now_ns();
+
+	*turn = (struct turn){ .request.period_ns = UINT64_MAX, .wake_ns = UINT64_MAX };
+	SLOT_FOREACH(slot, pet->subscribed) {
+		struct subscriber *subscriber = &pet->subscribers[slot];
+
+		if (subscriber->wishes)
+			take_wishes(subscriber, slot, turn);
+		if (!subscriber->schedule.period_ns || (turn->leaving & slot_bit(slot)))
+			continue;
+
+		const uint64_t due_ns = max_u64(subscriber->schedule.due_ns, pet->rested_ns);
+		turn->timed |= due_ns <= now_ns ? slot_bit(slot) : 0;
+		turn->wake_ns = min_u64(turn->wake_ns, due_ns);
+		turn->request.period_ns = min_u64(turn->request.period_ns, subscriber->schedule.period_ns);
+	}
+	turn->request.due |= turn->timed;
+}
+
+/* Gives a subscriber the ticks of one of `others` with its period, so that one pass serves both. */
+static void share_ticks(struct pet *pet, struct schedule *schedule, uint64_t others)
+{
+	SLOT_FOREACH(slot, others)
+		if (pet->subscribers[slot].schedule.period_ns == schedule->period_ns)
+			schedule->due_ns = pet->subscribers[slot].schedule.due_ns;
+}
+
+static void record_pass(struct pet *pet, const struct turn *turn, const struct pass_result *result,
+			uint64_t start_ns, uint64_t end_ns)
+{
+	SLOT_FOREACH(slot, turn->request.due) {
+		struct pet_status *status = &pet->subscribers[slot].status;
+
+		status->passes++;
+		status->last_ns = end_ns - start_ns;
+		status->total_ns += status->last_ns;
+		status->longest_ns = max_u64(status->longest_ns, status->last_ns);
+		status->threads += result->threads;
+		status->last = *result;
+	}
+	SLOT_FOREACH(slot, turn->timed) {
+		struct subscriber *subscriber = &pet->subscribers[slot];
+		const struct schedule_slip slip =
+			schedule_advance(&subscriber->schedule, start_ns, end_ns, &pet->random);
+
+		share_ticks(pet, &subscriber->schedule, turn->timed & (slot_bit(slot) - 1));
+		subscriber->status.overruns += slip.overrun;
+		subscriber->status.late_ticks += slip.late_ticks;
+	}
+	if (turn->timed)
+		pet->rested_ns = end_ns + SCHEDULE_MIN_REST_NS;
+}
+
+/* Called and left with the mutex held. */
+static void take_turn(struct pet *pet, const struct turn *turn)
+{
+	const bool last = pet->subscribed == turn->leaving;
+	const uint32_t holder = slot_next(turn->request.due, 0);
+	struct pass_result result = { 0 };
+
+	pthread_mutex_unlock(&pet->mutex);
+	const uint64_t start_ns = clock_now_ns();
+	if (turn->request.due) {
+		inbox_hold(pet->inbox, holder, start_ns);
+		pet->taker.run(pet->taker.context, &turn->request, &result);
+		inbox_hold(pet->inbox, holder, 0);
+	}
+	const uint64_t end_ns = clock_now_ns();
+	if (last && pet->taker.rest)
+		pet->taker.rest(pet->taker.context);
+	pthread_mutex_lock(&pet->mutex);
+
+	record_pass(pet, turn, &result, start_ns, end_ns);
+	pet->subscribed &= ~turn->leaving;
+	SLOT_FOREACH(slot, turn->asking)
+		pet->subscribers[slot].status.served = turn->tickets[slot];
+	if (turn->asking)
+		bell_ring(pet->bell_fd);
+}
+
+static void *pet_main(void *argument)
+{
+	struct pet *pet = argument;
+	struct turn turn;
+
+	thread_make_prompt();
+	/* With slack, the timer would fire along with the target's own, and see it just as it wakes. */
+	prctl(PR_SET_TIMERSLACK, 1);
+
+	pthread_mutex_lock(&pet->mutex);
+	while (!pet->quitting) {
+		plan_turn(pet, &turn);
+
+		const struct timespec wake = clock_timespec(turn.wake_ns);
+		if (turn.request.due || turn.asking)
+			take_turn(pet, &turn);
+		else if (turn.wake_ns == UINT64_MAX)
+			pthread_cond_wait(&pet->changed, &pet->mutex);
+		else
+			pthread_cond_clockwait(&pet->changed, &pet->mutex, CLOCK_MONOTONIC, &wake);
+	}
+	pthread_mutex_unlock(&pet->mutex);
+	return NULL;
+}
+
+int pet_new(struct pass_taker taker, struct inbox *inbox, int bell_fd, struct pet **ret)
+{
+	AUTO(free) struct pet *pet = calloc(1, sizeof(*pet));
+	if (!pet)
+		return -ENOMEM;
+
+	pet->taker = taker;
+	pet->inbox = inbox;
+	pet->bell_fd = bell_fd;
+	pet->random.state = clock_now_ns();
+	pthread_mutex_init(&pet->mutex, NULL);
+	pthread_cond_init(&pet->changed, NULL);
+	int r = thread_start("perfmond-pet", pet_main, pet, &pet->thread);
+	if (r < 0)
+		return r;
+
+	*ret = MOVE(pet);
+	return 0;
+}
+
+static void unlock_and_wake(struct pet *pet)
+{
+	pthread_mutex_unlock(&pet->mutex);
+	pthread_cond_signal(&pet->changed);
+}
+
+void pet_free(struct pet *pet)
+{
+	if (!pet)
+		return;
+
+	pthread_mutex_lock(&pet->mutex);
+	pet->quitting = true;
+	unlock_and_wake(pet);
+	pthread_join(pet->thread, NULL);
+	pthread_cond_destroy(&pet->changed);
+	pthread_mutex_destroy(&pet->mutex);
+	free(pet);
+}
+
+static void set_period(struct pet *pet, uint32_t slot, uint64_t period_ns)
+{
+	struct schedule *schedule = &pet->subscribers[slot].schedule;
+
+	*schedule = (struct schedule){ .period_ns = period_ns, .due_ns = clock_now_ns() + period_ns };
+	share_ticks(pet, schedule, pet->subscribed & ~slot_bit(slot));
+}
+
+uint64_t pet_subscribe(struct pet *pet, uint32_t slot, uint64_t period_ns)
+{
+	const uint64_t ticket = 1;
+
+	pthread_mutex_lock(&pet->mutex);
+	pet->subscribers[slot] = (struct subscriber){ .wishes = PET_FRESH, .ticket = ticket };
+	set_period(pet, slot, period_ns);
+	pet->subscribed |= slot_bit(slot);
+	unlock_and_wake(pet);
+	return ticket;
+}
+
+void pet_set_period(struct pet *pet, uint32_t slot, uint64_t period_ns)
+{
+	pthread_mutex_lock(&pet->mutex);
+	set_period(pet, slot, period_ns);
+	unlock_and_wake(pet);
+}
+
+uint64_t pet_request(struct pet *pet, uint32_t slot, uint32_t wishes)
+{
+	pthread_mutex_lock(&pet->mutex);
+	pet->subscribers[slot].wishes |= wishes;
+	const uint64_t ticket = ++pet->subscribers[slot].ticket;
+	unlock_and_wake(pet);
+	return ticket;
+}
+
+struct pet_status pet_status(struct pet *pet, uint32_t slot)
+{
+	pthread_mutex_lock(&pet->mutex);
+	const struct pet_status status = pet->subscribers[slot].status;
+	pthread_mutex_unlock(&pet->mutex);
+	return status;
+}

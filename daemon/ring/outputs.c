@@ -1,0 +1,124 @@
+#include "ring/outputs.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <string.h>
+
+#include "ring/cpus.h"
+#include "ring/sideband.h"
+
+#define RING_BYTES ((size_t)2 << 20)
+
+struct outputs {
+	struct drain_source source;
+	const struct programs *programs;
+	struct drain *drain;
+	struct ledger *ledger;
+	uint32_t cpu_limit;
+	struct ring *rings[];
+};
+
+struct __attribute__((packed)) raw_sample {
+	struct perf_event_header header;
+	uint64_t time_ns;
+	uint32_t size; /* with the kernel's padding */
+	struct capture capture;
+};
+
+static void translate(void *context, const struct perf_event_header *record)
+{
+	const struct raw_sample *sample = (const struct raw_sample *)record;
+	struct batch *batch = context;
+
+	if (record->type != PERF_RECORD_SAMPLE) {
+		sideband_translate(record, OUTPUTS_SAMPLE_TYPE, batch);
+		return;
+	}
+	if (record->size < sizeof(*sample) || sample->capture.size > sample->size)
+		return;
+
+	void *copy = batch_add(batch, ITEM_CAPTURE, sample->capture.time_ns, sample->capture.size);
+	if (copy)
+		memcpy(copy, (const char *)record + offsetof(struct raw_sample, capture),
+		       sample->capture.size);
+}
+
+static void collect(struct drain_source *source, struct batch *batch)
+{
+	struct outputs *outputs = (struct outputs *)source;
+	const uint64_t sessions = __atomic_load_n(&outputs->programs->control->active, __ATOMIC_RELAXED);
+
+	for (uint32_t cpu = 0; cpu < outputs->cpu_limit; cpu++)
+		if (outputs->rings[cpu])
+			sideband_account(ring_read(outputs->rings[cpu], translate, batch), outputs->ledger,
+					 sessions, batch);
+}
+
+static int open_cpu(struct outputs *outputs, uint32_t cpu)
+{
+	struct perf_event_attr attr = {
+		.size = sizeof(attr),
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_BPF_OUTPUT,
+		.sample_period = 1,
+		.sample_type = OUTPUTS_SAMPLE_TYPE,
+	};
+
+	sideband_enable(&attr);
+	int r = ring_new(&attr, -1, cpu, RING_BYTES, &outputs->rings[cpu]);
+	if (r < 0)
+		return r == -ENODEV ? 0 : r;
+
+	const int fd = ring_fd(outputs->rings[cpu]);
+	return drain_watch(outputs->drain, fd)
+		       ?: bpf_map_update_elem(outputs->programs->map_fds[MAP_RINGS], &cpu, &fd, BPF_ANY);
+}
+
+int outputs_new(const struct programs *programs, struct drain *drain, struct ledger *ledger,
+		struct outputs **ret)
+{
+	AUTO(cpu_list_deinit) struct cpu_list online = { 0 };
+	const int possible = libbpf_num_possible_cpus();
+	int r = possible < 0 ? possible : cpu_list_online(&online);
+	if (r < 0)
+		return r;
+
+	AUTO(outputs_free)
+	struct outputs *outputs = calloc(1, sizeof(*outputs) + (size_t)possible * sizeof(struct ring *));
+	if (!outputs)
+		return -ENOMEM;
+
+	*outputs = (struct outputs){ { .collect = collect }, programs, drain, ledger, (uint32_t)possible };
+	VECTOR_FOREACH(cpu, &online.cpus) {
+		r = *cpu < outputs->cpu_limit ? open_cpu(outputs, *cpu) : 0;
+		if (r < 0)
+			return r;
+	}
+	drain_add(drain, &outputs->source);
+	*ret = MOVE(outputs);
+	return 0;
+}
+
+void outputs_free(struct outputs *outputs)
+{
+	if (!outputs)
+		return;
+
+	drain_remove(outputs->drain, &outputs->source);
+	for (uint32_t cpu = 0; cpu < outputs->cpu_limit; cpu++) {
+		if (outputs->rings[cpu])
+			bpf_map_delete_elem(outputs->programs->map_fds[MAP_RINGS], &cpu);
+		ring_free(outputs->rings[cpu]);
+	}
+	free(outputs);
+}
+
+uint32_t outputs_cpu_limit(const struct outputs *outputs)
+{
+	return outputs->cpu_limit;
+}
+
+int outputs_fd(const struct outputs *outputs, uint32_t cpu)
+{
+	return outputs->rings[cpu] ? ring_fd(outputs->rings[cpu]) : -1;
+}
