@@ -17,6 +17,7 @@
 #define TASK_WAKING 0x200
 #define TASK_NOLOAD 0x400
 
+#define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_USER_WORKER 0x4000
 #define PF_KTHREAD 0x200000

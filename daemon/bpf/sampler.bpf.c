@@ -87,6 +87,14 @@ static __always_inline void emit(void *context, struct capture *capture, __u64 m
 	bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, capture, size);
 }
 
+static __always_inline bool has_exited(struct task_struct *task)
+{
+	const struct note *note =
+		task->flags & PF_EXITING ? bpf_task_storage_get(&notes, task, NULL, 0) : NULL;
+
+	return note && note->exited;
+}
+
 /* Returns 0, so the event itself writes nothing, for a target or for anyone else. */
 SEC("perf_event")
 int on_sample(void *context)
@@ -101,7 +109,7 @@ int on_sample(void *context)
 
 	__u64 event = bpf_get_attach_cookie(context) % SESSION_SLOTS;
 	__u64 sessions = target_match(control, task) & control->event_sessions[event];
-	if (!sessions)
+	if (!sessions || has_exited(task))
 		return 0;
 
 	describe_task(control, task, capture);
@@ -266,6 +274,9 @@ int on_exit(__u64 *arguments)
 	if (!capture)
 		return 0;
 
+	struct note *note = bpf_task_storage_get(&notes, task, NULL, 0);
+	if (note)
+		note->exited = true;
 	if (task->signal->live.counter == 0) {
 		struct target_key key = { .kind = TARGET_KEY_PROCESS, .id = capture->stamp.pid };
 

@@ -14,7 +14,8 @@ struct note {
 	__u64 arrivals;
 	__u64 resumed_ns; /* when the switch hook listed it */
 	__u32 list_epoch;
-	__u32 state;
+	__u16 state;
+	bool exited; /* its exit has been reported, though it may run a little longer */
 };
 
 struct {

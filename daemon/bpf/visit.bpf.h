@@ -226,7 +226,7 @@ static __always_inline enum visit_result visit(struct control *control, struct l
 	struct note *note =
 		bpf_task_storage_get(&notes, task, NULL, sessions ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
 
-	if (!note || note->pass_id == control->pass.id)
+	if (!note || note->exited || note->pass_id == control->pass.id)
 		return VISIT_DONE;
 
 	/* Off the list before the state is read: whatever the thread does after this, the hook sees. */
@@ -243,7 +243,7 @@ static __always_inline enum visit_result visit(struct control *control, struct l
 	if (switches != note->switches || state != note->state)
 		note->informed = 0;
 	note->switches = switches;
-	note->state = state;
+	note->state = (__u16)state;
 
 	__u64 wanted = sessions & control->pass.due & (~note->informed | control->pass.census);
 	if (wanted && capture_thread(control, lane, task, note, wanted) == VISIT_STOP)

@@ -17,5 +17,8 @@ add_library(perfmond_pet STATIC
   kernel.c
   lanes.c
   pet.c
-  schedule.c)
+  schedule.c
+  stamp.c
+  task_files.c
+)
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

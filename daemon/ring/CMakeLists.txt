@@ -13,5 +13,6 @@ add_library(perfmond_ring STATIC
   outputs.c
   ring.c
   sideband.c
-  triggers.c)
+  triggers.c
+)
 target_link_libraries(perfmond_ring PUBLIC perfmond_threads perfmond_bpf)

@@ -47,11 +47,13 @@ void ledger_lose(struct ledger *ledger, uint64_t sessions, enum loss_reason reas
 	pthread_mutex_unlock(&ledger->mutex);
 }
 
-void ledger_deliver(struct ledger *ledger, uint64_t sessions)
+void ledger_deliver(struct ledger *ledger, uint64_t sessions, bool by_pass)
 {
 	pthread_mutex_lock(&ledger->mutex);
-	SLOT_FOREACH(slot, sessions)
+	SLOT_FOREACH(slot, sessions) {
 		ledger->entries[slot].delivered++;
+		ledger->entries[slot].delivered_by_pass += by_pass;
+	}
 	pthread_mutex_unlock(&ledger->mutex);
 }
 

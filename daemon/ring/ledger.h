@@ -1,6 +1,7 @@
 /* What each session has lost on the way, and what it cannot have. Any thread may use it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/cleanup.h"
@@ -19,7 +20,8 @@ enum loss_reason {
 
 struct ledger_entry {
 	uint64_t lost[LOSS_REASONS];
-	uint64_t delivered; /* captures handed to the worker */
+	uint64_t delivered;         /* captures handed to the worker */
+	uint64_t delivered_by_pass; /* of those */
 	uint32_t note_count;
 	char notes[LEDGER_MAX_NOTES][LEDGER_NOTE_BYTES];
 };
@@ -31,7 +33,7 @@ void ledger_free(struct ledger *ledger);
 
 void ledger_reset(struct ledger *ledger, uint32_t slot);
 void ledger_lose(struct ledger *ledger, uint64_t sessions, enum loss_reason reason, uint64_t count);
-void ledger_deliver(struct ledger *ledger, uint64_t sessions);
+void ledger_deliver(struct ledger *ledger, uint64_t sessions, bool by_pass);
 
 /*
  * Adds a line to `quality.missing`: what is missing, why, and how to get it. A repeat is dropped. The
