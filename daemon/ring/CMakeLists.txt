@@ -5,12 +5,12 @@ add_library(perfmond_ring STATIC
   drain.c
   inbox.c
   ledger.c
+  outputs.c
   plain.c
   plain_record.c
   plain_tasks.c
   registers_arm64.c
   registers_x86_64.c
-  outputs.c
   ring.c
   sideband.c
   triggers.c
