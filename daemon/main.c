@@ -6,13 +6,15 @@
 #include "options.h"
 #include "server/errors.h"
 #include "server/listener.h"
+#include "server/profiler.h"
 #include "server/server.h"
 #include "varlink/address.h"
 #include "worker/worker.h"
 
 #define EXIT_WRONG_CALL 2
 
-/* How long clients get, at the end, to take their last replies. */
+/* How long, at the end, sessions get to finish, and then clients to take their last replies. */
+#define STOP_TIMEOUT_NS (3 * NS_PER_SECOND)
 #define FLUSH_TIMEOUT_NS NS_PER_SECOND
 
 static int open_listener(const struct daemon_options *options, struct listener **ret, struct error *error)
@@ -37,6 +39,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 {
 	AUTO(lifetime_deinit) struct lifetime lifetime = { 0 };
 	AUTO(listener_free) struct listener *listener = NULL;
+	AUTO(sessions_free) struct sessions *sessions = NULL;
+	AUTO(profiler_free) struct profiler *profiler = NULL;
 	AUTO(server_free) struct server *server = NULL;
 
 	log_set_level(options->is_private ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO);
@@ -53,14 +57,22 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
+	r = sessions_new(lifetime.event, !options->no_bpf, &sessions, error)
+		    ?: profiler_new(sessions, &profiler);
+	if (r < 0)
+		return r;
+
 	r = server_new(lifetime.event, listener_fd(listener),
 		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);
+	if (r >= 0)
+		r = server_add_interface(server, &profiler_interface, profiler);
 	if (r < 0)
 		return r;
 
 	r = lifetime_run(&lifetime);
 
 	server_stop(server);
+	profiler_shut_down(profiler, STOP_TIMEOUT_NS);
 	server_flush(server, FLUSH_TIMEOUT_NS);
 	return r;
 }

@@ -4,6 +4,15 @@ add_library(perfmond_pet STATIC
   kernel.c
   lanes.c
   pet.c
+  proc/holder.c
+  proc/lack.c
+  proc/look.c
+  proc/look_errand.c
+  proc/sighting.c
+  proc/stacks.c
+  proc/suspension.c
+  proc/watch.c
+  proc/watchlist.c
   procfs.c
   schedule.c
   stamp.c

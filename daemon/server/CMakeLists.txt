@@ -12,3 +12,11 @@ add_library(perfmond_server STATIC
 embed_file(perfmond_server service_description ${PROJECT_SOURCE_DIR}/proto/org.varlink.service.varlink)
 target_link_libraries(perfmond_server PUBLIC perfmond_log perfmon_varlink PkgConfig::SYSTEMD)
 target_include_directories(perfmond_server PUBLIC ..)
+
+add_library(perfmond_methods STATIC
+  profiler.c
+  profiler_session.c
+  profiler_settings.c
+)
+embed_file(perfmond_methods profiler_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.Profiler.varlink)
+target_link_libraries(perfmond_methods PUBLIC perfmond_server perfmond_session)

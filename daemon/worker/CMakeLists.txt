@@ -19,3 +19,7 @@ add_library(perfmond_worker STATIC
 target_include_directories(perfmond_worker PUBLIC ..)
 target_compile_definitions(perfmond_worker PRIVATE $<$<BOOL:${PERFMOND_SANITIZE}>:PERFMOND_SANITIZED>)
 target_link_libraries(perfmond_worker PUBLIC perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)
+
+# The daemon's end of it.
+add_library(perfmond_link STATIC link.c link_outbox.c)
+target_link_libraries(perfmond_link PUBLIC perfmon_base PkgConfig::SYSTEMD)

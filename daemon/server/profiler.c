@@ -1,0 +1,247 @@
+#include "server/profiler.h"
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "server/profiler_session.h"
+#include "server/profiler_settings.h"
+#include "session/targets.h"
+
+extern const char profiler_description[];
+
+struct profiler {
+	struct sessions *sessions;
+	struct served_list served;
+};
+
+typedef int settings_reader(const struct parameters *parameters, const struct peer *peer,
+			    struct session_settings *ret, struct error *error);
+
+static bool may_control(const struct peer *peer, const struct served_session *served)
+{
+	const struct viewer *owner = &session_settings(served->session)->viewer;
+
+	/* The same uid outside the group perfmon may not take what a member has recorded. */
+	return peer->uid == 0 || (peer->uid == owner->uid && (peer->privileged || !owner->privileged));
+}
+
+/* Another user's session is as good as absent. */
+static int find(struct profiler *profiler, struct call *call, const struct parameters *parameters,
+		struct served_session **ret, struct error *error)
+{
+	struct served_session *served;
+	int64_t id = 0;
+
+	if (parameters_require(parameters, "session", error) < 0 ||
+	    parameters_integer(parameters, "session", INTEGER_RANGE(0, INT64_MAX), &id, error) < 0)
+		return -EINVAL;
+
+	TAILQ_FOREACH(served, &profiler->served, neighbours) {
+		if (session_id(served->session) == id && may_control(call_peer(call), served)) {
+			*ret = served;
+			return 0;
+		}
+	}
+	return error_set(
+		error, -ENOENT, ERROR_NO_SUCH_SESSION, "ListSessions shows the sessions that exist",
+		"you have no session %lld: a session ends with its last chunk, or with the connection that "
+		"created it",
+		(long long)id);
+}
+
+static int create(struct profiler *profiler, struct call *call, const struct parameters *parameters,
+		  settings_reader *read_settings, struct served_session **ret, struct error *error)
+{
+	struct session_settings settings;
+
+	int r = read_settings(parameters, call_peer(call), &settings, error);
+	if (r < 0)
+		return r;
+
+	r = served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call), ret,
+			       error);
+	target_deinit(&settings.target);
+	return r;
+}
+
+static int create_and_stream(struct profiler *profiler, struct call *call,
+			     const struct parameters *parameters, settings_reader *read_settings,
+			     struct error *error)
+{
+	struct served_session *served;
+
+	int r = create(profiler, call, parameters, read_settings, &served, error);
+	if (r < 0)
+		return r;
+
+	r = session_start(served->session, error);
+	if (r < 0)
+		served_session_free(served);
+	else
+		served_session_stream(served, call);
+	return r;
+}
+
+static int record(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+{
+	return create_and_stream(profiler, call, parameters, profiler_read_recording, error);
+}
+
+static int stacks(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+{
+	return create_and_stream(profiler, call, parameters, profiler_read_snapshot, error);
+}
+
+static int create_session(struct call *call, const struct parameters *parameters, void *profiler,
+			  struct error *error)
+{
+	struct served_session *served;
+
+	int r = create(profiler, call, parameters, profiler_read_recording, &served, error);
+	if (r == 0)
+		call_reply(call, REPLY_LAST,
+			   json_pack("{s:I}", "session", (json_int_t)session_id(served->session)));
+	return r;
+}
+
+static int start_session(struct call *call, const struct parameters *parameters, void *profiler,
+			 struct error *error)
+{
+	struct served_session *served;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r == 0)
+		r = session_start(served->session, error);
+	return r
+		       ?: served_session_wait(served,
+					      (struct waiting_call){ .call = call, .kind = WAIT_FOR_START });
+}
+
+static int stream_session(struct call *call, const struct parameters *parameters, void *profiler,
+			  struct error *error)
+{
+	struct served_session *served;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r < 0)
+		return r;
+	if (served->streamed)
+		return error_set(error, -EBUSY, ERROR_WRONG_STATE,
+				 "a session is streamed once; create another",
+				 "session %u is being streamed, or has been", session_id(served->session));
+
+	served_session_stream(served, call);
+	return 0;
+}
+
+static int stop_session(struct call *call, const struct parameters *parameters, void *profiler,
+			struct error *error)
+{
+	struct served_session *served;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r < 0)
+		return r;
+
+	session_stop(served->session, END_STOPPED);
+	return served_session_wait(served, (struct waiting_call){ .call = call, .kind = WAIT_FOR_STOP });
+}
+
+static int set_period(struct call *call, const struct parameters *parameters, void *profiler,
+		      struct error *error)
+{
+	struct served_session *served;
+	uint64_t period_ns = 0;
+
+	if (parameters_require(parameters, "periodNs", error) < 0 ||
+	    profiler_read_period(parameters, &period_ns, error) < 0)
+		return -EINVAL;
+	return find(profiler, call, parameters, &served, error)
+		       ?: session_set_period(served->session, period_ns, error);
+}
+
+static int sample_now(struct call *call, const struct parameters *parameters, void *profiler,
+		      struct error *error)
+{
+	struct waiting_call waiting = { .call = call, .kind = WAIT_FOR_SAMPLE };
+	struct served_session *served;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r == 0)
+		r = session_sample_now(served->session, &waiting.ticket, error);
+	return r ?: served_session_wait(served, waiting);
+}
+
+static int list_sessions(struct call *call, const struct parameters *parameters, void *userdata,
+			 struct error *error)
+{
+	const struct profiler *profiler = userdata;
+	AUTO(json_decref) json_t *list = json_array();
+	struct served_session *served;
+
+	(void)parameters;
+	(void)error;
+	TAILQ_FOREACH(served, &profiler->served, neighbours)
+		if (may_control(call_peer(call), served) &&
+		    json_array_append_new(list, session_to_json(served->session)) < 0)
+			return -ENOMEM;
+	call_reply(call, REPLY_LAST, json_pack("{s:O}", "sessions", list));
+	return 0;
+}
+
+static const struct method methods[] = {
+	{ "Record", record, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), true },
+	{ "CreateSession", create_session, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), false },
+	{ "StartSession", start_session, PARAMETER_NAMES("session"), false },
+	{ "StreamSession", stream_session, PARAMETER_NAMES("session"), true },
+	{ "StopSession", stop_session, PARAMETER_NAMES("session"), false },
+	{ "SetPeriod", set_period, PARAMETER_NAMES("session", "periodNs"), false },
+	{ "SampleNow", sample_now, PARAMETER_NAMES("session"), false },
+	{ "ListSessions", list_sessions, NULL, false },
+	{ "Stacks", stacks, PARAMETER_NAMES(PROFILER_SNAPSHOT_PARAMETERS), false },
+};
+
+const struct interface profiler_interface = { "io.perfmond.Profiler", profiler_description, methods,
+					      ARRAY_LENGTH(methods) };
+
+int profiler_new(struct sessions *sessions, struct profiler **ret)
+{
+	struct profiler *profiler = calloc(1, sizeof(*profiler));
+	if (!profiler)
+		return -ENOMEM;
+
+	profiler->sessions = sessions;
+	TAILQ_INIT(&profiler->served);
+	*ret = profiler;
+	return 0;
+}
+
+void profiler_free(struct profiler *profiler)
+{
+	free(profiler);
+}
+
+static bool has_calls_to_answer(const struct profiler *profiler)
+{
+	const struct served_session *served;
+
+	TAILQ_FOREACH(served, &profiler->served, neighbours)
+		if (served->stream || served->waiting.count > 0)
+			return true;
+	return false;
+}
+
+void profiler_shut_down(struct profiler *profiler, uint64_t timeout_ns)
+{
+	const uint64_t deadline_ns = clock_now_ns() + timeout_ns;
+	struct served_session *served;
+
+	TAILQ_FOREACH(served, &profiler->served, neighbours)
+		session_stop(served->session, END_SHUTDOWN);
+
+	for (uint64_t left_ns = timeout_ns; left_ns > 0 && has_calls_to_answer(profiler);) {
+		if (sd_event_run(profiler->sessions->event, left_ns / NS_PER_US + 1) < 0)
+			return;
+		left_ns = saturating_sub(deadline_ns, clock_now_ns());
+	}
+}

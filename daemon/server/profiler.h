@@ -1,0 +1,19 @@
+/* The methods of io.perfmond.Profiler. The daemon's start-up owns the object, which outlives the server. */
+#pragma once
+
+#include <stdint.h>
+
+#include "server/interface.h"
+#include "session/sessions.h"
+
+extern const struct interface profiler_interface;
+
+struct profiler;
+
+int profiler_new(struct sessions *sessions, struct profiler **ret);
+void profiler_free(struct profiler *profiler);
+DEFINE_AUTO(struct profiler *, profiler_free)
+
+/* Stops every session, and runs the loop until their streams have had their last chunks, or for `timeout_ns`.
+ */
+void profiler_shut_down(struct profiler *profiler, uint64_t timeout_ns);

@@ -1,0 +1,136 @@
+#include "server/profiler_settings.h"
+
+#include "base/clock.h"
+#include "session/targets.h"
+
+#define DEFAULT_FREQUENCY 99
+#define MAX_FREQUENCY 10000
+#define MIN_PERIOD_NS 100000
+#define MAX_PERIOD_NS 60000000000
+#define MIN_DURATION_SECONDS 0.001
+#define MAX_DURATION_SECONDS 2592000
+/* A snapshot lasts a few milliseconds, in which its clock must catch the running threads. */
+#define SNAPSHOT_PERIOD_NS (400 * NS_PER_US)
+
+enum content_index {
+	CONTENT_INDEX_STATE,
+	CONTENT_INDEX_KERNEL_STACK,
+	CONTENT_INDEX_USER_STACK
+};
+
+static int read_tasks(const struct parameters *parameters, const char *name, const struct caller *caller,
+		      struct target *target, struct error *error)
+{
+	AUTO(free) int64_t *ids = NULL;
+	size_t count = 0;
+
+	int r = parameters_integers(parameters, name, INTEGER_RANGE(1, INT32_MAX), TARGET_MAX_TASKS, &ids,
+				    &count, error);
+	for (size_t i = 0; r >= 0 && i < count; i++)
+		r = target_add_task(target, caller, (uint32_t)ids[i], error);
+	return r;
+}
+
+static int read_target(const struct parameters *call, const struct caller *caller, struct target *target,
+		       struct error *error)
+{
+	struct parameters parameters;
+	bool all = false;
+	int64_t uid = 0;
+
+	if (parameters_require(call, "target", error) < 0 ||
+	    parameters_object(call, "target", PARAMETER_NAMES("pids", "tids", "uid", "all", "afterExec"),
+			      &parameters, error) < 0 ||
+	    parameters_bool(&parameters, "all", &all, error) < 0 ||
+	    parameters_bool(&parameters, "afterExec", &target->after_exec, error) < 0 ||
+	    parameters_integer(&parameters, "uid", INTEGER_RANGE(0, UINT32_MAX - 1), &uid, error) < 0)
+		return -EINVAL;
+
+	const bool pids = parameters_has(&parameters, "pids");
+	const bool tids = parameters_has(&parameters, "tids");
+	const bool user = parameters_has(&parameters, "uid");
+	if (pids + tids + user + all != 1)
+		return error_invalid(error, "target", "target needs exactly one of pids, tids, uid and all");
+	if (target->after_exec && !pids)
+		return error_invalid(error, "target.afterExec", "target.afterExec goes only with pids");
+
+	if (user)
+		return target_set_user(target, caller, (uint32_t)uid, error);
+	target->kind = all ? TARGET_ALL : pids ? TARGET_PROCESSES : TARGET_THREADS;
+	return all ? 0 : read_tasks(&parameters, pids ? "pids" : "tids", caller, target, error);
+}
+
+/* The target comes last, so that nothing is pinned for a call that is wrong anyway. */
+static int read_common(const struct parameters *parameters, const struct peer *peer,
+		       struct session_settings settings, struct session_settings *ret, struct error *error)
+{
+	const struct viewer credentials = { .uid = peer->uid,
+					    .gid = peer->gid,
+					    .privileged = peer->privileged };
+	uint32_t contents = UINT32_MAX;
+
+	if (parameters_enum_set(parameters, "contents", PARAMETER_NAMES("state", "kernelStack", "userStack"),
+				&contents, error) < 0 ||
+	    parameters_bool(parameters, "suspend", &settings.suspend, error) < 0)
+		return -EINVAL;
+	if (settings.suspend && settings.kind == OUTPUT_CPU)
+		return error_invalid(error, "suspend",
+				     "suspend is for wall profiles: a CPU profile stops nothing");
+
+	AUTO(caller_deinit) struct caller caller = caller_find(credentials, (uint32_t)peer->pid, peer->pidfd);
+	int r = read_target(parameters, &caller, &settings.target, error);
+	if (r < 0) {
+		target_deinit(&settings.target);
+		return r;
+	}
+
+	settings.viewer = caller.viewer;
+	settings.client_pid = caller.pid;
+	settings.contents.kernel_stack = contents & (1U << CONTENT_INDEX_KERNEL_STACK);
+	settings.contents.user_stack = contents & (1U << CONTENT_INDEX_USER_STACK);
+	*ret = settings;
+	return 0;
+}
+
+int profiler_read_period(const struct parameters *parameters, uint64_t *ret_period_ns, struct error *error)
+{
+	int64_t period_ns;
+
+	int r = parameters_integer(parameters, "periodNs", INTEGER_RANGE(MIN_PERIOD_NS, MAX_PERIOD_NS),
+				   &period_ns, error);
+	if (r > 0)
+		*ret_period_ns = (uint64_t)period_ns;
+	return r;
+}
+
+int profiler_read_recording(const struct parameters *parameters, const struct peer *peer,
+			    struct session_settings *ret, struct error *error)
+{
+	struct session_settings settings = { 0 };
+	int64_t frequency = DEFAULT_FREQUENCY;
+	double duration_seconds = 0;
+	unsigned kind = OUTPUT_WALL;
+
+	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu"), &kind, error) < 0 ||
+	    parameters_integer(parameters, "frequency", INTEGER_RANGE(1, MAX_FREQUENCY), &frequency, error) <
+		    0 ||
+	    profiler_read_period(parameters, &settings.period_ns, error) < 0 ||
+	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_DURATION_SECONDS,
+			     &duration_seconds, error) < 0)
+		return -EINVAL;
+	if (settings.period_ns && parameters_has(parameters, "frequency"))
+		return error_invalid(error, "periodNs", "give periodNs or frequency, not both");
+
+	settings.kind = kind;
+	settings.period_ns = settings.period_ns ?: NS_PER_SECOND / (uint64_t)frequency;
+	settings.duration_ns = (uint64_t)(duration_seconds * NS_PER_SECOND);
+	return read_common(parameters, peer, settings, ret, error);
+}
+
+int profiler_read_snapshot(const struct parameters *parameters, const struct peer *peer,
+			   struct session_settings *ret, struct error *error)
+{
+	const struct session_settings settings = { .kind = OUTPUT_STACKS, .period_ns = SNAPSHOT_PERIOD_NS };
+
+	return read_common(parameters, peer, settings, ret, error);
+}

@@ -1,0 +1,21 @@
+add_library(perfmond_session STATIC
+  backlog.c
+  caller.c
+  conduit.c
+  courier.c
+  engine.c
+  feed.c
+  files.c
+  opener.c
+  processes.c
+  router.c
+  routing.c
+  session.c
+  sessions.c
+  summary.c
+  survey.c
+  targets.c
+  vigil.c
+  workers.c
+)
+target_link_libraries(perfmond_session PUBLIC perfmond_link perfmond_log perfmond_pet perfmon_stacks)

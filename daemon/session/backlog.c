@@ -1,0 +1,53 @@
+#include "session/backlog.h"
+
+#include "base/json.h"
+
+void backlog_deinit(struct backlog *backlog)
+{
+	while (backlog->first)
+		backlog_pop(backlog);
+}
+
+static int append(const char *text, size_t size, void *buffer)
+{
+	buffer_append(buffer, text, size);
+	return 0;
+}
+
+int backlog_push(struct backlog *backlog, const char *members, size_t members_size, json_t *more)
+{
+	AUTO(json_decref) json_t *taken = more;
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+
+	buffer_append_text(&text, "{");
+	if (members_size > 0) {
+		buffer_append(&text, members, members_size);
+		buffer_append_text(&text, ",");
+	}
+	if (json_dump_callback(taken, append, &text, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9)) < 0)
+		return -ENOMEM;
+	buffer_append_text(&text, "}");
+
+	struct backlog_chunk *chunk = text.failed ? NULL : malloc(sizeof(*chunk));
+	if (!chunk)
+		return -ENOMEM;
+
+	*chunk = (struct backlog_chunk){ .text = text };
+	text = (struct buffer){ 0 };
+	*(backlog->last ? &backlog->last->next : &backlog->first) = chunk;
+	backlog->last = chunk;
+	backlog->bytes += chunk->text.size;
+	return 0;
+}
+
+void backlog_pop(struct backlog *backlog)
+{
+	struct backlog_chunk *chunk = backlog->first;
+
+	backlog->first = chunk->next;
+	if (!backlog->first)
+		backlog->last = NULL;
+	backlog->bytes -= chunk->text.size;
+	buffer_deinit(&chunk->text);
+	free(chunk);
+}

@@ -1,0 +1,39 @@
+/*
+ * The machinery that all sessions share: the queues and threads, and with BPF its programs, rings and hooks.
+ * Rings and hooks exist only while some session holds a slot. The event loop owns it.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "pet/kernel.h"
+#include "pet/pet.h"
+#include "ring/triggers.h"
+#include "session/router.h"
+
+#define ENGINE_HOOKS 3
+
+struct engine {
+	struct ledger *ledger;
+	struct inbox *inbox;
+	struct drain *drain;
+	struct router *router;
+	int bell_fd; /* every PET thread rings it */
+	uint64_t slots;
+
+	/* These are NULL without BPF, and `no_bpf` says why. */
+	struct programs *programs;
+	struct kernel_passes *kernel_passes;
+	struct pet *pet;
+	struct error no_bpf;
+
+	struct outputs *outputs;
+	struct triggers *triggers;
+	int hook_fds[ENGINE_HOOKS];
+};
+
+int engine_new(bool use_bpf, struct engine **ret, struct error *error);
+void engine_free(struct engine *engine);
+DEFINE_AUTO(struct engine *, engine_free)
+
+int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *error);
+void engine_return_slot(struct engine *engine, uint32_t slot);

@@ -1,0 +1,32 @@
+/*
+ * The samplers that feed one session, on and off CPU, with BPF or without. The event loop owns it. A zeroed
+ * feed is closed.
+ */
+#pragma once
+
+#include "pet/procfs.h"
+#include "ring/plain.h"
+#include "session/engine.h"
+#include "session/settings.h"
+
+struct feed {
+	struct engine *engine;
+	const struct session_settings *settings;
+	uint32_t slot;
+	struct pet *pet; /* the engine's, or with `procfs` the feed's own */
+	struct procfs_sampler *procfs;
+	struct plain_sampler *plain;
+	uint64_t untracked_children;
+};
+
+/* Starts sampling, with a first pass whose ticket it yields. A failure leaves the feed closed. */
+int feed_open(struct feed *feed, struct engine *engine, const struct session_settings *settings,
+	      uint32_t slot, uint64_t *ret_ticket, struct error *error);
+
+/* Call it once PET_LEAVE has been served. */
+void feed_close(struct feed *feed);
+
+int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error);
+
+/* Notes in the ledger what the kernel side has had to leave out. */
+void feed_check(struct feed *feed);

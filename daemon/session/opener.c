@@ -1,0 +1,221 @@
+#include "session/opener.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "session/files.h"
+
+#define PATIENCE_NS (500 * NS_PER_MS)
+#define FIRST_PENALTY_NS (10 * NS_PER_SECOND)
+#define ROOTS_TRIED 4
+
+struct open_job {
+	struct mapper mapper;
+	uint64_t start;
+	uint64_t end;
+	uint64_t device;
+	uint64_t inode;
+	int root_fds[ROOTS_TRIED];
+	size_t root_count;
+
+	int fd; /* or a negative errno */
+	struct stat status;
+	char path[];
+};
+
+/*
+ * On these file systems a mapping's device is not the one that stat() shows, which leaves the inode number as
+ * the only evidence. Since that can be arranged, the file must be one that the user could read anyway.
+ */
+static bool may_differ_in_device(const struct open_job *job, int path_fd)
+{
+	struct statfs system;
+
+	return fstatfs(path_fd, &system) == 0 &&
+	       (system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC) &&
+	       ((job->status.st_mode & S_IROTH) || job->status.st_uid == job->mapper.uid);
+}
+
+/* Takes `path_fd`, an O_PATH descriptor or -1. Opening a FIFO or a device for real could do harm. */
+static bool accept_if_mapped(struct open_job *job, int taken_fd)
+{
+	AUTO(fd_close) int path_fd = taken_fd;
+	char path[64];
+
+	if (path_fd < 0 || fstat(path_fd, &job->status) < 0 || !S_ISREG(job->status.st_mode) ||
+	    job->status.st_ino != job->inode ||
+	    (job->status.st_dev != job->device && !may_differ_in_device(job, path_fd)))
+		return false;
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+	job->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	if (job->fd < 0)
+		job->fd = negative_errno();
+	return true;
+}
+
+static int open_in_proc(uint32_t tid, const char *name)
+{
+	char path[96];
+
+	snprintf(path, sizeof(path), "/proc/%" PRIu32 "/%s", tid, name);
+	return open(path, O_PATH | O_CLOEXEC);
+}
+
+static int open_in_root(int root_fd, const char *path)
+{
+	const struct open_how how = { .flags = O_PATH | O_CLOEXEC,
+				      .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+
+	return root_fd < 0 ? -1 : (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+}
+
+static void job_run(void *argument)
+{
+	struct open_job *job = argument;
+	char range[64];
+
+	snprintf(range, sizeof(range), "map_files/%" PRIx64 "-%" PRIx64, job->start, job->end);
+	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, range)) ||
+	    accept_if_mapped(job, open_in_proc(job->mapper.tid, "exe")))
+		return;
+
+	AUTO(fd_close) int live_root_fd = open_in_proc(job->mapper.tid, "root");
+	if (accept_if_mapped(job, open_in_root(live_root_fd, job->path)))
+		return;
+	for (size_t i = 0; i < job->root_count; i++)
+		if (accept_if_mapped(job, open_in_root(job->root_fds[i], job->path)))
+			return;
+
+	AUTO(fd_close) int own_root_fd = open("/", O_PATH | O_CLOEXEC);
+	if (!accept_if_mapped(job, open_in_root(own_root_fd, job->path)))
+		job->fd = own_root_fd < 0 ? -EMFILE : -ENOENT;
+}
+
+static void job_free(void *argument)
+{
+	struct open_job *job = argument;
+
+	while (job->root_count > 0)
+		fd_close(&job->root_fds[--job->root_count]);
+	fd_close(&job->fd);
+	free(job);
+}
+
+static const struct errand open_errand = { .run = job_run, .discard = job_free, .patience_ns = PATIENCE_NS };
+
+static struct open_job *job_new(struct opener *opener, const struct mapper *mapper,
+				const struct mapping *mapping)
+{
+	const struct file *file = mapping->file;
+	const size_t path_bytes = strlen(file->path) + 1;
+	struct open_job *job = calloc(1, sizeof(*job) + path_bytes);
+	if (!job)
+		return NULL;
+
+	*job = (struct open_job){ .mapper = *mapper,
+				  .start = mapping->start,
+				  .end = mapping->end,
+				  .device = file->device,
+				  .inode = file->inode,
+				  .fd = -1 };
+	memcpy(job->path, file->path, path_bytes);
+	for (size_t i = 0; i < OPENER_MAX_ROOTS && job->root_count < ROOTS_TRIED; i++)
+		if (opener->roots[i].open && opener->roots[i].mount_namespace == mapper->mount_namespace)
+			job->root_fds[job->root_count++] = fcntl(opener->roots[i].fd, F_DUPFD_CLOEXEC, 0);
+	return job;
+}
+
+/* The device's entry, else the one that is least needed. */
+static struct hung_device *hung_entry(struct opener *opener, uint64_t device)
+{
+	struct hung_device *oldest = &opener->hung[0];
+
+	for (size_t i = 0; i < OPENER_MAX_HUNG_DEVICES; i++) {
+		if (opener->hung[i].device == device)
+			return &opener->hung[i];
+		if (opener->hung[i].until_ns < oldest->until_ns)
+			oldest = &opener->hung[i];
+	}
+	return oldest;
+}
+
+int opener_open(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
+		struct stat *ret_status)
+{
+	/* One file system that hangs must not cost everyone a wait for each of its files. */
+	const uint64_t device = ((const struct file *)mapping->file)->device;
+	struct hung_device *hung = hung_entry(opener, device);
+	if (hung->device == device && clock_now_ns() < hung->until_ns)
+		return -ETIMEDOUT;
+
+	struct open_job *job = job_new(opener, mapper, mapping);
+	if (!job)
+		return -ENOMEM;
+
+	int r = errand_run(&opener->runner, &open_errand, job);
+	if (r == -ETIMEDOUT) {
+		const uint64_t penalty_ns =
+			max_u64(hung->device == device ? 4 * hung->penalty_ns : 0, FIRST_PENALTY_NS);
+
+		*hung = (struct hung_device){ device, clock_now_ns() + penalty_ns, penalty_ns };
+		return r;
+	}
+	if (r == 0) {
+		*ret_status = job->status;
+		r = MOVE_FD(job->fd);
+	}
+	job_free(job);
+	return r;
+}
+
+void opener_keep_root(struct opener *opener, const struct mapper *mapper)
+{
+	AUTO(fd_close) int fd = open_in_proc(mapper->tid, "root");
+	struct opener_root *place = &opener->roots[0];
+	struct statx status;
+
+	if (fd < 0 ||
+	    statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, &status) < 0)
+		return;
+
+	for (size_t i = 0; i < OPENER_MAX_ROOTS; i++) {
+		struct opener_root *root = &opener->roots[i];
+
+		if (root->open && root->mount_id == status.stx_mnt_id && root->inode == status.stx_ino) {
+			place = root;
+			break;
+		}
+		if (root->used_ns < place->used_ns)
+			place = root;
+	}
+	if (place->open)
+		fd_close(&place->fd);
+	*place = (struct opener_root){
+		true, MOVE_FD(fd), mapper->mount_namespace, status.stx_mnt_id, status.stx_ino, clock_now_ns()
+	};
+}
+
+void opener_drop_roots(struct opener *opener, uint64_t before_ns)
+{
+	for (size_t i = 0; i < OPENER_MAX_ROOTS; i++) {
+		if (opener->roots[i].open && opener->roots[i].used_ns < before_ns) {
+			fd_close(&opener->roots[i].fd);
+			opener->roots[i] = (struct opener_root){ 0 };
+		}
+	}
+}
+
+void opener_deinit(struct opener *opener)
+{
+	opener_drop_roots(opener, UINT64_MAX);
+	errand_runner_deinit(&opener->runner);
+}

@@ -1,0 +1,50 @@
+/*
+ * Opens the very file that a process has mapped, whatever its path now leads to, on a helper thread. It
+ * keeps the root directories of recent processes, for those that are gone before they are looked at. Only the
+ * router's thread uses it; a zeroed opener is ready.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "errand.h"
+#include "stacks/address_space.h"
+
+#define OPENER_MAX_ROOTS 32
+#define OPENER_MAX_HUNG_DEVICES 16
+
+struct opener {
+	struct errand_runner runner;
+	struct opener_root {
+		bool open;
+		int fd;
+		uint32_t mount_namespace;
+		uint64_t mount_id;
+		uint64_t inode;
+		uint64_t used_ns;
+	} roots[OPENER_MAX_ROOTS];
+	struct hung_device {
+		uint64_t device;
+		uint64_t until_ns;
+		uint64_t penalty_ns;
+	} hung[OPENER_MAX_HUNG_DEVICES];
+};
+
+/* A thread of the process that has the mapping. */
+struct mapper {
+	uint32_t tid;
+	uint32_t uid;
+	uint32_t mount_namespace;
+};
+
+void opener_deinit(struct opener *opener);
+
+/* Remembers the thread's root directory, if it is still there. */
+void opener_keep_root(struct opener *opener, const struct mapper *mapper);
+
+/* Lets go of the roots not used since `before_ns`, each of which keeps a file system mounted. */
+void opener_drop_roots(struct opener *opener, uint64_t before_ns);
+
+/* A descriptor for reading the mapping's struct file, or a negative errno: -ETIMEDOUT if it hangs. */
+int opener_open(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
+		struct stat *ret_status);

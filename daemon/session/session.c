@@ -1,0 +1,525 @@
+#include "session/session.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "ring/slots.h"
+#include "session/backlog.h"
+#include "session/conduit.h"
+#include "session/feed.h"
+#include "session/sessions.h"
+#include "session/summary.h"
+#include "session/targets.h"
+#include "session/vigil.h"
+
+#define TICK_NS (250 * NS_PER_MS)
+#define RESYNC_INTERVAL_NS NS_PER_SECOND
+/* With this much unread, the worker is left to gather rows, and in the end to drop them. */
+#define BACKLOG_FULL_BYTES ((size_t)8 << 20)
+
+/* A snapshot looks again for threads that were running, by which time the clock has caught most of them. */
+#define SNAPSHOT_MAX_PASSES 6
+#define SNAPSHOT_PAUSE_NS NS_PER_MS
+
+/* A pass that has been asked of the PET thread. Its ticket is 0 once it has been dealt with. */
+struct awaited_pass {
+	uint64_t ticket;
+	uint64_t asked_ns;
+};
+
+struct session {
+	struct conduit conduit;
+	struct session_member member;
+	struct sessions *sessions;
+	struct session_settings settings;
+	struct session_observer observer; /* zeroed on release */
+	enum session_state state;
+	enum end_reason end_reason;
+	bool holds_slot;
+	bool output_over; /* the last output has come, or never will */
+
+	struct feed feed;
+	struct vigil vigil;
+	sd_event_source *timer;
+	uint64_t tick_ns;
+
+	struct awaited_pass pass;   /* the one that the state waits for */
+	struct awaited_pass resync; /* after a loss */
+	uint64_t resynced_losses;
+	uint64_t sample_asked;   /* tickets of session_sample_now() */
+	uint64_t sample_flushed; /* its pass is done, and a flush sent */
+	uint64_t sample_done;
+
+	struct backlog backlog;
+	struct summary summary;
+	uint64_t cpu_base_ns;
+};
+
+static const char *const state_names[] = { "created", "starting", "running", "stopping", "stopped" };
+static const char *const end_names[] = { "duration", "stopped", "targetExited", "shutdown", "failed" };
+
+static void review_soon(struct session *session)
+{
+	sd_event_source_set_enabled(session->member.review, SD_EVENT_ONESHOT);
+}
+
+static uint64_t cpu_so_far_ns(struct session *session)
+{
+	return clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + worker_cpu_ns(session->conduit.seat.worker);
+}
+
+static void update_summary(struct session *session)
+{
+	if (session->feed.pet)
+		session->summary.passes = pet_status(session->feed.pet, session->feed.slot);
+	if (session->holds_slot)
+		ledger_read(session->sessions->engine->ledger, session->conduit.slot,
+			    &session->summary.ledger);
+	if (session->conduit.seat.worker)
+		session->summary.cpu_ns = saturating_sub(cpu_so_far_ns(session), session->cpu_base_ns);
+}
+
+static uint64_t elapsed_ns(const struct session *session, uint64_t time_ns)
+{
+	return session->conduit.start_ns ? saturating_sub(time_ns, session->conduit.start_ns) & INT64_MAX : 0;
+}
+
+static int push_header(struct session *session)
+{
+	if (session->settings.kind == OUTPUT_STACKS)
+		return 0;
+
+	json_t *header = summary_header(&session->settings, session->conduit.start_ns ?: clock_now_ns());
+	return backlog_push(&session->backlog, NULL, 0, json_pack("{s:o}", "header", header));
+}
+
+static int push_chunk(struct session *session, const char *members, size_t size, uint64_t time_ns, bool last)
+{
+	update_summary(session);
+	json_t *quality = summary_quality(&session->summary);
+
+	if (session->settings.kind == OUTPUT_STACKS)
+		return backlog_push(&session->backlog, members, size, json_pack("{s:o}", "quality", quality));
+	return backlog_push(&session->backlog, members, size,
+			    json_pack("{s:I, s:o, s:o, s:s*}", "elapsedNs",
+				      (json_int_t)elapsed_ns(session, time_ns), "quality", quality, "passes",
+				      summary_passes(&session->summary), "end",
+				      last ? end_names[session->end_reason] : NULL));
+}
+
+static struct awaited_pass ask_for_pass(struct session *session, uint32_t wishes)
+{
+	const uint64_t now_ns = clock_now_ns();
+
+	return (struct awaited_pass){ pet_request(session->feed.pet, session->feed.slot, wishes), now_ns };
+}
+
+static bool is_served(const struct session *session, const struct awaited_pass *pass)
+{
+	return pass->ticket && session->summary.passes.served >= pass->ticket;
+}
+
+/* Ends the recording with what it has, since nothing that the worker says can follow a missing chunk. */
+static void fail(struct session *session)
+{
+	if (session->output_over)
+		return;
+
+	session->output_over = true;
+	session_stop(session, END_FAILED);
+	session->end_reason = END_FAILED;
+	review_soon(session);
+}
+
+static void on_output(struct conduit *conduit, const struct link_output *output)
+{
+	struct session *session = (struct session *)conduit;
+	const struct output_counts *counts = &output->head->counts;
+	struct output_counts *totals = &session->summary.counts;
+
+	if (session->output_over)
+		return;
+
+	totals->samples += counts->samples;
+	totals->truncated_stacks += counts->truncated_stacks;
+	totals->unknown_frames += counts->unknown_frames;
+	totals->torn_stacks += counts->torn_stacks;
+	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot), LOSS_SLOW_CLIENT, counts->overflow);
+
+	if (push_chunk(session, output->members, output->members_size, output->head->time_ns,
+		       output->head->last) < 0)
+		fail(session);
+	session->output_over |= output->head->last != 0;
+	if (conduit->unanswered == 0)
+		session->sample_done = session->sample_flushed;
+	review_soon(session);
+}
+
+static void on_worker_failed(struct conduit *conduit, enum worker_fate fate)
+{
+	struct session *session = (struct session *)conduit;
+
+	session->sample_flushed = session->sample_done;
+	if (fate == WORKER_GONE)
+		fail(session);
+	else if (session->state < SESSION_STOPPING)
+		session->resync = ask_for_pass(session, PET_FRESH);
+	review_soon(session);
+}
+
+static void flush_now(struct session *session, enum flush_kind kind)
+{
+	if (conduit_flush(&session->conduit, kind) < 0)
+		fail(session);
+	drain_kick(session->sessions->engine->drain);
+}
+
+/* A lost capture may have been the only word of a thread's move, or of its exit. */
+static void resync_after_loss(struct session *session, uint64_t now_ns)
+{
+	const uint64_t *lost = session->summary.ledger.lost;
+	const uint64_t losses = lost[LOSS_RING] + lost[LOSS_QUEUE] + lost[LOSS_SLOW_CLIENT];
+
+	if (losses == session->resynced_losses || session->resync.ticket ||
+	    now_ns < session->resync.asked_ns + RESYNC_INTERVAL_NS)
+		return;
+	session->resynced_losses = losses;
+	session->resync = ask_for_pass(session, PET_FRESH);
+}
+
+static void tick(struct session *session, uint64_t now_ns)
+{
+	session->tick_ns = now_ns + TICK_NS;
+	conduit_watch(&session->conduit);
+	if (session->state != SESSION_RUNNING || session->settings.kind == OUTPUT_STACKS)
+		return;
+
+	feed_check(&session->feed);
+	resync_after_loss(session, now_ns);
+	if (session->conduit.unanswered == 0 && session->backlog.bytes < BACKLOG_FULL_BYTES &&
+	    conduit_flush(&session->conduit, FLUSH_MORE) < 0)
+		fail(session);
+}
+
+/* These return when the session next needs a look, if it is before its tick. */
+static uint64_t run_snapshot(struct session *session, uint64_t now_ns)
+{
+	const struct pet_status *passes = &session->summary.passes;
+	const uint64_t again_ns = session->pass.asked_ns + passes->last_ns + SNAPSHOT_PAUSE_NS;
+
+	if (!is_served(session, &session->pass))
+		return UINT64_MAX;
+	if (passes->last.unsettled == 0 || passes->passes >= SNAPSHOT_MAX_PASSES || session->settings.suspend)
+		session_stop(session, END_DURATION);
+	else if (now_ns < again_ns)
+		return again_ns;
+	else
+		session->pass = ask_for_pass(session, PET_PASS);
+	return UINT64_MAX;
+}
+
+static uint64_t run_recording(struct session *session, uint64_t now_ns)
+{
+	const uint64_t duration_ns = session->settings.duration_ns;
+	const uint64_t end_ns = duration_ns ? session->conduit.start_ns + duration_ns : UINT64_MAX;
+
+	if (is_served(session, &session->resync)) {
+		conduit_sweep(&session->conduit, session->resync.asked_ns);
+		session->resync.ticket = 0;
+	}
+	if (session->sample_flushed < session->sample_asked && session->conduit.unanswered == 0 &&
+	    session->summary.passes.served >= session->sample_asked) {
+		session->sample_flushed = session->sample_asked;
+		if (session->backlog.bytes < BACKLOG_FULL_BYTES)
+			flush_now(session, FLUSH_MORE);
+		else
+			session->sample_done = session->sample_asked;
+	}
+
+	if (vigil_is_over(&session->vigil))
+		session_stop(session, END_TARGET_EXITED);
+	else if (now_ns >= end_ns)
+		session_stop(session, END_DURATION);
+	return session->state == SESSION_RUNNING ? end_ns : UINT64_MAX;
+}
+
+static void let_go(struct session *session)
+{
+	feed_close(&session->feed);
+	conduit_close(&session->conduit);
+	if (session->holds_slot)
+		engine_return_slot(session->sessions->engine, session->conduit.slot);
+	session->holds_slot = false;
+}
+
+/* First the last pass, then the last output, and only then is the slot free for another session. */
+static void run_stopping(struct session *session)
+{
+	if (is_served(session, &session->pass)) {
+		session->pass.ticket = 0;
+		if (!session->output_over && session->settings.kind != OUTPUT_STACKS)
+			conduit_sweep(&session->conduit, session->pass.asked_ns);
+		if (!session->output_over)
+			flush_now(session, FLUSH_LAST);
+		feed_close(&session->feed);
+	}
+	if (session->pass.ticket || !session->output_over)
+		return;
+
+	if (session->end_reason == END_FAILED && session->settings.kind != OUTPUT_STACKS)
+		push_chunk(session, NULL, 0, session->conduit.flushed_ns, true);
+	let_go(session);
+	session->state = SESSION_STOPPED;
+}
+
+static void session_free(struct session *session)
+{
+	if (session->member.viewer)
+		LIST_REMOVE(&session->member, neighbours);
+	vigil_deinit(&session->vigil);
+	sd_event_source_disable_unref(session->timer);
+	sd_event_source_disable_unref(session->member.review);
+	backlog_deinit(&session->backlog);
+	target_deinit(&session->settings.target);
+	free(session);
+}
+DEFINE_AUTO(struct session *, session_free)
+
+static void advance(struct session *session)
+{
+	const uint64_t now_ns = clock_now_ns();
+	uint64_t wake_ns = UINT64_MAX;
+
+	update_summary(session);
+	if (session->state == SESSION_STARTING && is_served(session, &session->pass))
+		session->state = SESSION_RUNNING;
+	if (now_ns >= session->tick_ns)
+		tick(session, now_ns);
+	if (session->state == SESSION_RUNNING)
+		wake_ns = session->settings.kind == OUTPUT_STACKS ? run_snapshot(session, now_ns)
+								  : run_recording(session, now_ns);
+	if (session->state == SESSION_STOPPING)
+		run_stopping(session);
+
+	sd_event_source_set_time(session->timer, min_u64(wake_ns, session->tick_ns) / NS_PER_US + 1);
+	sd_event_source_set_enabled(session->timer, session->holds_slot ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+}
+
+static int on_review(sd_event_source *source, void *userdata)
+{
+	struct session *session = userdata;
+
+	(void)source;
+	if (session->holds_slot)
+		advance(session);
+	if (session->observer.changed)
+		session->observer.changed(session->observer.userdata);
+	else if (!session->holds_slot)
+		session_free(session);
+	return 0;
+}
+
+static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata)
+{
+	(void)time_us;
+	return on_review(source, userdata);
+}
+
+int session_new(struct sessions *sessions, struct session_settings *settings,
+		struct session_observer observer, struct session **ret, struct error *error)
+{
+	static const struct conduit_callbacks callbacks = { on_output, on_worker_failed };
+	AUTO(session_free) struct session *session = calloc(1, sizeof(*session));
+	if (!session)
+		return -ENOMEM;
+
+	session->sessions = sessions;
+	session->settings = *settings;
+	settings->target = (struct target){ 0 };
+	session->observer = observer;
+	session->conduit = (struct conduit){ .callbacks = &callbacks,
+					     .engine = sessions->engine,
+					     .settings = &session->settings };
+
+	int r = sd_event_add_defer(sessions->event, &session->member.review, on_review, session);
+	if (r >= 0)
+		r = sd_event_add_time(sessions->event, &session->timer, CLOCK_MONOTONIC, UINT64_MAX, 1,
+				      on_timer, session);
+	if (r >= 0)
+		r = sessions_admit(sessions, &session->member, &session->settings.viewer, error);
+	if (r < 0)
+		return r;
+
+	session->conduit.seat.session_id = ++sessions->last_id;
+	vigil_init(&session->vigil, &session->settings.target, session->member.review);
+	*ret = MOVE(session);
+	return 0;
+}
+
+void session_release(struct session *session)
+{
+	if (!session)
+		return;
+
+	session->observer = (struct session_observer){ 0 };
+	if (session->holds_slot) {
+		session->output_over = true;
+		session_stop(session, END_STOPPED);
+		review_soon(session);
+	} else {
+		session_free(session);
+	}
+}
+
+static int refuse_state(const struct session *session, const char *remedy, struct error *error)
+{
+	return error_set(error, -EBADFD, ERROR_WRONG_STATE, remedy, "session %u is %s", session_id(session),
+			 session->state == SESSION_CREATED ? "not yet started" : state_names[session->state]);
+}
+
+static int open_pipeline(struct session *session, struct error *error)
+{
+	struct sessions *sessions = session->sessions;
+
+	int r = sessions_take_slot(sessions, &session->settings.viewer, &session->conduit.slot, error);
+	if (r < 0)
+		return r;
+
+	session->holds_slot = true;
+	r = conduit_open(&session->conduit, sessions->workers);
+	if (r < 0)
+		return error_set(error, r, ERROR_FAILED,
+				 "check the daemon's limits on processes and descriptors",
+				 "the daemon cannot start a worker: %s", strerror(-r));
+
+	session->cpu_base_ns = cpu_so_far_ns(session);
+	session->pass.asked_ns = session->conduit.start_ns;
+	return push_header(session)
+		       ?: feed_open(&session->feed, sessions->engine, &session->settings,
+				    session->conduit.slot, &session->pass.ticket, error);
+}
+
+int session_start(struct session *session, struct error *error)
+{
+	if (session->state != SESSION_CREATED)
+		return refuse_state(session, "a session starts once; create another", error);
+
+	int r = open_pipeline(session, error);
+	if (r < 0) {
+		let_go(session);
+		backlog_deinit(&session->backlog);
+		session->conduit.start_ns = session->conduit.unanswered = 0;
+		return r;
+	}
+	session->state = SESSION_STARTING;
+	session->tick_ns = session->conduit.start_ns + TICK_NS;
+	review_soon(session);
+	return 0;
+}
+
+void session_stop(struct session *session, enum end_reason reason)
+{
+	if (session->state >= SESSION_STOPPING)
+		return;
+
+	session->end_reason = reason;
+	vigil_deinit(&session->vigil);
+	review_soon(session);
+	if (session->state == SESSION_CREATED) {
+		if (push_header(session) == 0 && session->settings.kind != OUTPUT_STACKS)
+			push_chunk(session, NULL, 0, 0, true);
+		session->state = SESSION_STOPPED;
+		return;
+	}
+
+	/* The census closes every thread's account. */
+	const bool census = !session->output_over && session->settings.kind != OUTPUT_STACKS;
+	session->pass = ask_for_pass(session, census ? PET_CENSUS | PET_LEAVE : PET_LEAVE);
+	session->state = SESSION_STOPPING;
+}
+
+int session_set_period(struct session *session, uint64_t period_ns, struct error *error)
+{
+	if (session->state >= SESSION_STOPPING || session->settings.kind == OUTPUT_STACKS)
+		return refuse_state(session, "create another session", error);
+
+	int r = session->state == SESSION_CREATED ? 0 : feed_set_period(&session->feed, period_ns, error);
+	if (r == 0)
+		session->settings.period_ns = period_ns;
+	return r;
+}
+
+int session_sample_now(struct session *session, uint64_t *ret_ticket, struct error *error)
+{
+	if (session->state == SESSION_CREATED || session->state >= SESSION_STOPPING ||
+	    session->settings.kind == OUTPUT_STACKS)
+		return refuse_state(session, "ask while it runs", error);
+
+	*ret_ticket = session->sample_asked = ask_for_pass(session, PET_PASS).ticket;
+	return 0;
+}
+
+bool session_has_sampled(const struct session *session, uint64_t ticket)
+{
+	return session->sample_done >= ticket || session->state == SESSION_STOPPED;
+}
+
+uint32_t session_id(const struct session *session)
+{
+	return session->conduit.seat.session_id;
+}
+
+enum session_state session_state(const struct session *session)
+{
+	return session->state;
+}
+
+const struct session_settings *session_settings(const struct session *session)
+{
+	return &session->settings;
+}
+
+const struct buffer *session_peek_chunk(const struct session *session, bool *ret_last)
+{
+	const struct backlog_chunk *chunk = session->backlog.first;
+
+	/* The header waits until sampling has begun, and the last chunk until the session has let go. */
+	if (!chunk || session->state == SESSION_STARTING ||
+	    (!chunk->next && session->output_over && session->state != SESSION_STOPPED))
+		return NULL;
+	*ret_last = !chunk->next && session->state == SESSION_STOPPED;
+	return &chunk->text;
+}
+
+void session_pop_chunk(struct session *session)
+{
+	backlog_pop(&session->backlog);
+}
+
+json_t *session_passes_to_json(struct session *session)
+{
+	update_summary(session);
+	return summary_passes(&session->summary);
+}
+
+json_t *session_to_json(struct session *session)
+{
+	const struct session_settings *settings = &session->settings;
+	const uint64_t until_ns = session->holds_slot ? clock_now_ns() : session->conduit.flushed_ns;
+	char target[TARGET_DESCRIPTION_BYTES];
+
+	target_describe(&settings->target, target);
+	/* clang-format off */
+	return json_pack("{s:I, s:I, s:I, s:s, s:s, s:s, s:I, s:I, s:o}",
+			 "id", (json_int_t)session_id(session),
+			 "uid", (json_int_t)settings->viewer.uid,
+			 "clientPid", (json_int_t)settings->client_pid,
+			 "state", state_names[session->state],
+			 "kind", summary_kind_name(settings->kind),
+			 "target", target,
+			 "periodNs", (json_int_t)settings->period_ns,
+			 "elapsedNs", (json_int_t)elapsed_ns(session, until_ns),
+			 "passes", session_passes_to_json(session));
+	/* clang-format on */
+}

@@ -1,0 +1,28 @@
+/* What a caller asks of a session, once it has been checked, and the errors that sessions answer with. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "pet/access.h"
+#include "ring/target.h"
+#include "worker/message.h"
+
+#define ERROR_NO_SUCH_PROCESS "io.perfmond.Profiler.NoSuchProcess"
+#define ERROR_ACCESS_DENIED "io.perfmond.Profiler.AccessDenied"
+#define ERROR_NO_SUCH_SESSION "io.perfmond.Profiler.NoSuchSession"
+#define ERROR_WRONG_STATE "io.perfmond.Profiler.WrongState"
+#define ERROR_LIMIT_EXCEEDED "io.perfmond.Profiler.LimitExceeded"
+#define ERROR_UNSUPPORTED "io.perfmond.Profiler.Unsupported"
+#define ERROR_FAILED "io.perfmond.Profiler.Failed"
+
+struct session_settings {
+	enum output_kind kind;
+	struct viewer viewer;
+	uint32_t client_pid;
+	struct target target;
+	struct sample_contents contents;
+	uint64_t period_ns;
+	uint64_t duration_ns; /* 0: no limit */
+	bool suspend;
+};
