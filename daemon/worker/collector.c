@@ -83,7 +83,7 @@ static int32_t add_stack(struct collector *collector, const struct roster_thread
 
 	if (capture->flags & CAPTURE_TORN)
 		collector->counts.torn_stacks += collector->kind != OUTPUT_CPU;
-	else if ((capture->flags & CAPTURE_SAME_STACK) && thread->place.is_known)
+	else if ((capture->flags & CAPTURE_SAME_STACK) && thread->place.is_known && !thread->awaits_sample)
 		return thread->place.stack;
 	return STACK_NOT_SAMPLED;
 }
@@ -102,6 +102,8 @@ static int end_thread(struct collector *collector, struct roster_thread *thread,
 static bool is_successor(const struct collector *collector, const struct roster_thread *known,
 			 const struct capture *capture)
 {
+	if (known->was_swept)
+		return true;
 	if (capture->time_ns <= known->heard_ns)
 		return false;
 	if (known->has_ended)
@@ -196,8 +198,7 @@ int collector_sweep(struct collector *collector, uint64_t since_ns)
 				continue;
 			if (end_thread(collector, thread, thread->heard_ns) < 0)
 				return -ENOMEM;
-			/* It may not have exited, so it gets no grace: whatever comes next is a new life. */
-			thread->heard_ns = 0;
+			thread->was_swept = true;
 		}
 	}
 	return 0;

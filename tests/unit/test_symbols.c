@@ -1,0 +1,323 @@
+/* Names from ELF files and kallsyms that are built here, whole and damaged. */
+#include <fcntl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include <cmocka.h>
+
+#include "base/arithmetic.h"
+#include "base/buffer.h"
+#include "base/random.h"
+#include "stacks/demangle.h"
+#include "stacks/kernel_symbols.h"
+#include "stacks/module.h"
+
+/* As lld lays a file out: the code's address and its offset differ by more than the load address. */
+#define CODE_OFFSET 0x800
+#define CODE_ADDRESS 0x201800
+
+#define SECTION_NAMES "\0.eh_frame"
+
+/* A frame table for x86-64, whose entries cover 0x300 to 0x340 and 0x340 to 0x380 of the code. */
+struct frame_table {
+	uint32_t cie_length, cie_id;
+	uint8_t cie[16];
+	struct {
+		uint32_t length, cie_distance, start, size, padding;
+	} entries[2];
+	uint32_t end;
+};
+
+struct image {
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+	Elf64_Shdr sections[4];
+	Elf64_Sym symbols[16];
+	char strings[256];
+	struct frame_table frames;
+};
+
+static const struct {
+	const char *name;
+	uint64_t start, size;
+	uint8_t binding;
+} functions[] = {
+	{ "__libc_free", 0, 0x20, STB_GLOBAL }, { "fre@OLD_1", 0, 0x20, STB_GLOBAL },
+	{ "free@@NEW_2", 0, 0x20, STB_WEAK },   { "f", 0, 0x20, STB_LOCAL },
+	{ "outer", 0x100, 0x100, STB_LOCAL },   { "inner", 0x140, 0x10, STB_LOCAL },
+	{ "unsized", 0x300, 0, STB_GLOBAL },
+};
+
+static void add_frame_table(struct image *image)
+{
+	image->frames =
+		(struct frame_table){ .cie_length = 20,
+				      .cie = { 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x03, 0x0c, 7, 8, 0x90, 1 } };
+	for (uint32_t index = 0; index < 2; index++) {
+		image->frames.entries[index].length = 16;
+		image->frames.entries[index].cie_distance = 28 + index * 20;
+		image->frames.entries[index].start = CODE_ADDRESS + 0x300 + index * 0x40;
+		image->frames.entries[index].size = 0x40;
+	}
+}
+
+static Elf64_Shdr section(uint32_t type, size_t offset, size_t size)
+{
+	return (Elf64_Shdr){ .sh_type = type, .sh_offset = offset, .sh_size = size, .sh_link = 2 };
+}
+
+static struct image build_image(void)
+{
+	struct image image = {
+		.header = { .e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
+			    .e_type = ET_EXEC,
+			    .e_machine = MACHINE_ELF,
+			    .e_version = EV_CURRENT,
+			    .e_phoff = offsetof(struct image, segment),
+			    .e_shoff = offsetof(struct image, sections),
+			    .e_ehsize = sizeof(Elf64_Ehdr),
+			    .e_phentsize = sizeof(Elf64_Phdr),
+			    .e_phnum = 1,
+			    .e_shentsize = sizeof(Elf64_Shdr),
+			    .e_shnum = 4,
+			    .e_shstrndx = 2 },
+		.segment = { .p_type = PT_LOAD,
+			     .p_flags = PF_R | PF_X,
+			     .p_offset = CODE_OFFSET,
+			     .p_vaddr = CODE_ADDRESS,
+			     .p_filesz = 0x400 },
+		.strings = SECTION_NAMES,
+	};
+	char *name = image.strings + sizeof(SECTION_NAMES);
+
+	image.sections[1] = section(SHT_SYMTAB, offsetof(struct image, symbols), sizeof(image.symbols));
+	image.sections[2] = section(SHT_STRTAB, offsetof(struct image, strings), sizeof(image.strings));
+	image.sections[3] = section(SHT_PROGBITS, offsetof(struct image, frames), sizeof(image.frames));
+	image.sections[3].sh_name = 1;
+	for (size_t index = 0; index < ARRAY_LENGTH(functions); index++) {
+		image.symbols[index + 1] = (Elf64_Sym){
+			.st_name = (uint32_t)(name - image.strings),
+			.st_info = (uint8_t)ELF64_ST_INFO(functions[index].binding, STT_FUNC),
+			.st_shndx = 1,
+			.st_value = CODE_ADDRESS + functions[index].start,
+			.st_size = functions[index].size,
+		};
+		name = stpcpy(name, functions[index].name) + 1;
+	}
+	add_frame_table(&image);
+	return image;
+}
+
+static int file_of(const void *bytes, size_t size)
+{
+	int fd = memfd_create("test", MFD_CLOEXEC);
+
+	assert_int_equal(write(fd, bytes, size), size);
+	return fd;
+}
+
+static struct module *module_of(int fd)
+{
+	struct module *module;
+
+	assert_int_equal(module_new(2, "/test", fd, NULL, &module), 0);
+	return module;
+}
+
+static const char *name_at(struct module *module, uint64_t offset)
+{
+	const char *symbol = module_site(module, CODE_OFFSET + offset)->symbol;
+
+	return symbol ? symbol : "";
+}
+
+static void names_are_public_and_never_a_neighbours(void **state)
+{
+	const struct image image = build_image();
+	AUTO(module_unref) struct module *module = module_of(file_of(&image, sizeof(image)));
+	uint64_t start;
+
+	(void)state;
+	assert_string_equal(name_at(module, 0x1f), "free@@NEW_2");
+	assert_string_equal(name_at(module, 0x20), "");
+	assert_string_equal(name_at(module, 0x14f), "inner");
+	assert_string_equal(name_at(module, 0x150), "outer");
+	assert_string_equal(name_at(module, 0x33f), "unsized");
+	assert_string_equal(name_at(module, 0x350), "");
+
+	const struct site *site = module_site(module, CODE_OFFSET + 0x350);
+	assert_int_equal(site->address, CODE_ADDRESS + 0x350);
+	assert_non_null(site->rule);
+	assert_true(site_function_start(site, &start));
+	assert_int_equal(start, CODE_ADDRESS + 0x340);
+	assert_false(site_function_start(module_site(module, CODE_OFFSET + 0x380), &start));
+}
+
+static void other_files_give_offsets(void **state)
+{
+	AUTO(module_unref) struct module *text = module_of(file_of("#!/bin/sh\n", 10));
+	AUTO(module_unref) struct module *unopened = module_of(-1);
+
+	(void)state;
+	assert_int_equal(module_site(text, 5)->address, 5);
+	assert_int_equal(module_site(unopened, 77)->address, 77);
+	assert_null(module_site(text, 5)->symbol);
+	assert_null(module_build_id(unopened));
+}
+
+static void file_that_shrinks_in_use_is_survived(void **state)
+{
+	const struct image image = build_image();
+	int fd = file_of(&image, sizeof(image));
+	AUTO(module_unref) struct module *module = module_of(fd);
+
+	(void)state;
+	assert_string_equal(name_at(module, 0x100), "outer");
+	assert_int_equal(ftruncate(fd, 0), 0);
+	assert_string_equal(name_at(module, 0x140), "inner");
+	assert_non_null(module_site(module, CODE_OFFSET + 0x350)->rule);
+}
+
+static void probe_damaged_copies(const void *original, size_t size, uint64_t code_offset, uint64_t code_bytes)
+{
+	AUTO(free) uint8_t *bytes = malloc(size);
+	struct random random = { size };
+	size_t named = 0;
+
+	for (int round = 0; round < 1000; round++) {
+		memcpy(bytes, original, size);
+		for (uint64_t left = random_between(&random, 1, 8); left > 0; left--)
+			bytes[random_between(&random, 0, size - 1)] = (uint8_t)random_next(&random);
+
+		AUTO(module_unref)
+		struct module *module =
+			module_of(file_of(bytes, round % 8 ? size : random_between(&random, 0, size)));
+		for (uint64_t offset = code_offset; offset < code_offset + code_bytes;
+		     offset += code_bytes / 32) {
+			const struct site *site = module_site(module, offset);
+			uint64_t start;
+
+			named += site->symbol && strlen(site->symbol) > 0;
+			site_function_start(site, &start);
+		}
+	}
+	assert_true(named > 0);
+}
+
+static void damaged_files_do_no_harm(void **state)
+{
+	const struct image image = build_image();
+	const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+
+	(void)state;
+	probe_damaged_copies(&image, sizeof(image), CODE_OFFSET, 0x400);
+	if (vdso)
+		probe_damaged_copies(vdso, vdso->e_shoff + vdso->e_shnum * sizeof(Elf64_Shdr), 0,
+				     vdso->e_shoff);
+}
+
+static void names_are_demangled(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "memcpy@@GLIBC_2.14", "memcpy" },
+		{ "i", "i" },
+		{ "_Znonsense", "_Znonsense" },
+		{ "_ZN5cache3MapIiE4findEi@V1", "cache::Map<int>::find" },
+		{ "_ZZ4mainENKUlvE_clEv", "main::{lambda()#1}::operator()" },
+		{ "_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write" },
+		{ "_RNvNtCs1234_5shelf4book4read", "shelf::book::read" },
+	};
+	char name[FUNCTION_NAME_MAX_BYTES + 1];
+
+	(void)state;
+	for (size_t index = 0; index < ARRAY_LENGTH(cases); index++) {
+		demangle(cases[index][0], name);
+		assert_string_equal(name, cases[index][1]);
+	}
+}
+
+static void name_that_doubles_at_each_step_is_cut(void **state)
+{
+	AUTO(buffer_deinit) struct buffer mangled = { 0 };
+	char name[FUNCTION_NAME_MAX_BYTES + 1];
+
+	(void)state;
+	buffer_append_text(&mangled, "_Z1fI1pIiiE");
+	for (const char *digit = "123456789ABCDEFGHIJKLMNOPQRSTUVWXY"; *digit; digit++)
+		buffer_printf(&mangled, "S0_IS%c_S%c_E", *digit, *digit);
+	buffer_append_text(&mangled, "Evv");
+	demangle(buffer_text(&mangled), name);
+	assert_int_equal(strlen(name), FUNCTION_NAME_MAX_BYTES);
+}
+
+static struct kernel_symbols *kernel_of(const char *text)
+{
+	struct kernel_symbols *symbols;
+
+	assert_int_equal(kernel_symbols_new(file_of(text, strlen(text)), &symbols), 0);
+	return symbols;
+}
+
+static void kernel_names_stop_at_their_owners_end(void **state)
+{
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+	const uint64_t core = 0xffffffff81000000;
+
+	(void)state;
+	buffer_append_text(&text, "0000000000000000 A fixed_percpu_data\n");
+	for (unsigned index = 0; index < 9000; index++)
+		buffer_printf(&text, "%lx t __pfx_f%u\n%lx T f%u\n%lx T alias\n", core + index * 256UL, index,
+			      core + index * 256UL + 16, index, core + index * 256UL + 16);
+	buffer_append_text(&text, "ffffffff82000000 T _etext\nffffffff82000100 D data\nmalformed\n\n"
+				  "ffffffffc0003000 t second\t[disk]\nffffffffc0000000 t first\t[disk]\n"
+				  "ffffffffc0100000 t other\t[net]\n");
+
+	AUTO(kernel_symbols_free) struct kernel_symbols *symbols = kernel_of(buffer_text(&text));
+	assert_string_equal(kernel_symbols_find(symbols, core + 0xff), "f0");
+	assert_string_equal(kernel_symbols_find(symbols, core + 0x10f), "f1");
+	assert_true(kernel_symbols_read_ahead(symbols));
+	assert_string_equal(kernel_symbols_find(symbols, core + 8999 * 256UL + 20), "f8999");
+	assert_string_equal(kernel_symbols_find(symbols, 0xffffffffc0002fff), "first");
+	assert_string_equal(kernel_symbols_find(symbols, 0xffffffffc0003010), "second");
+	assert_null(kernel_symbols_find(symbols, 0xffffffffc0080000));
+	assert_null(kernel_symbols_find(symbols, 0xffffffff82000108));
+	assert_null(kernel_symbols_find(symbols, core - 1));
+}
+
+static void hidden_kernel_addresses_name_nothing(void **state)
+{
+	AUTO(kernel_symbols_free)
+	struct kernel_symbols *symbols =
+		kernel_of("0000000000000000 T _stext\n0000000000000000 T schedule\n");
+
+	(void)state;
+	assert_null(kernel_symbols_find(symbols, 0xffffffff81000010));
+	assert_null(kernel_symbols_find(symbols, 0));
+}
+
+/* A damaged size can ask libelf for terabytes, which must fail as it does without a sanitizer. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+	return "allocator_may_return_null=1:max_allocation_size_mb=64";
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(names_are_public_and_never_a_neighbours),
+		cmocka_unit_test(other_files_give_offsets),
+		cmocka_unit_test(file_that_shrinks_in_use_is_survived),
+		cmocka_unit_test(damaged_files_do_no_harm),
+		cmocka_unit_test(names_are_demangled),
+		cmocka_unit_test(name_that_doubles_at_each_step_is_cut),
+		cmocka_unit_test(kernel_names_stop_at_their_owners_end),
+		cmocka_unit_test(hidden_kernel_addresses_name_nothing),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,371 @@
+/* Unwinds this program's own stacks, built without frame pointers, against known answers and libdw. */
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/auxv.h>
+
+#include <cmocka.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "own_stack.h"
+
+/* Keeps a function, its name and its frame. */
+#define KEPT __attribute__((noinline, used))
+#define NO_TAIL_CALL() __asm__ volatile("")
+
+static struct address_space space;
+static struct own_stack taken;
+static struct user_stack walked;
+static Dwfl *libdw;
+
+static int set_up(void **state)
+{
+	(void)state;
+	own_space_init(&space);
+	taken.input.space = &space;
+	libdw = own_stack_attach_libdw(&taken);
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	(void)state;
+	dwfl_end(libdw);
+	own_space_deinit(&space);
+	return 0;
+}
+
+static const struct site *site_at(uint64_t address)
+{
+	const struct mapping *mapping = address_space_find(&space, address);
+
+	assert_non_null(mapping);
+	return module_site(mapping->file, address - mapping->start + mapping->file_offset);
+}
+
+static size_t count_frames_of(const char *name)
+{
+	size_t count = 0;
+
+	for (size_t depth = 0; depth < walked.count; depth++)
+		count += walked.sites[depth] && walked.sites[depth]->symbol &&
+			 strcmp(walked.sites[depth]->symbol, name) == 0;
+	return count;
+}
+
+static void assert_whole_and_as_libdw_says(void)
+{
+	static uint64_t expected[UNWIND_MAX_FRAMES];
+
+	unwind(&taken.input, &walked);
+	assert_true(walked.is_whole);
+	assert_int_equal(walked.count, own_stack_walk_with_libdw(libdw, expected));
+	for (size_t depth = 0; depth < walked.count; depth++) {
+		const struct site *site = walked.sites[depth];
+
+		/* libdw takes a signal trampoline's address as it is. */
+		assert_ptr_equal(site,
+				 site_at(expected[depth] - (site->rule && site->rule->is_signal_frame)));
+	}
+}
+
+static KEPT void recurse(unsigned depth)
+{
+	if (depth > 1)
+		recurse(depth - 1);
+	else
+		own_stack_take(&taken);
+	NO_TAIL_CALL();
+}
+
+/* Its frame is found through the frame pointer, which its callees save and reuse. */
+static KEPT void allocate_on_stack(size_t bytes)
+{
+	char *room = alloca(bytes);
+
+	__asm__ volatile("" : : "r"(room) : "memory");
+	recurse(3);
+	NO_TAIL_CALL();
+}
+
+static void main_thread_is_whole_and_named(void **state)
+{
+	(void)state;
+	allocate_on_stack(1000);
+	assert_whole_and_as_libdw_says();
+	assert_string_equal(walked.sites[0]->symbol, "own_stack_take");
+	assert_int_equal(count_frames_of("recurse"), 3);
+	assert_string_equal(walked.sites[4]->symbol, "allocate_on_stack");
+	assert_int_equal(count_frames_of("__libc_start_main"), 1);
+	assert_string_equal(walked.sites[walked.count - 1]->symbol, "_start");
+}
+
+static KEPT void *run_thread(void *unused)
+{
+	recurse(1000);
+	return unused;
+}
+
+static void deep_thread_is_whole(void **state)
+{
+	pthread_t thread;
+
+	(void)state;
+	assert_int_equal(pthread_create(&thread, NULL, run_thread, NULL), 0);
+	pthread_join(thread, NULL);
+	assert_whole_and_as_libdw_says();
+	assert_int_equal(count_frames_of("recurse"), 1000);
+	assert_int_equal(count_frames_of("run_thread"), 1);
+}
+
+static void stack_past_the_limit_is_truncated(void **state)
+{
+	(void)state;
+	recurse(UNWIND_MAX_FRAMES);
+	unwind(&taken.input, &walked);
+	assert_false(walked.is_whole);
+	assert_int_equal(walked.count, UNWIND_MAX_FRAMES);
+}
+
+static KEPT void on_signal(int number)
+{
+	(void)number;
+	recurse(2); /* NOLINT(bugprone-signal-handler,cert-sig30-c): the signal comes only from raise */
+	NO_TAIL_CALL();
+}
+
+static void signal_frame_leads_on_to_the_root(void **state)
+{
+	(void)state;
+	signal(SIGUSR1, on_signal);
+	raise(SIGUSR1);
+	assert_whole_and_as_libdw_says();
+	assert_int_equal(count_frames_of("on_signal"), 1);
+	assert_int_equal(count_frames_of(__func__), 1);
+}
+
+static jmp_buf escape;
+
+static KEPT __attribute__((noreturn)) void never_return(void)
+{
+	own_stack_take(&taken);
+	longjmp(escape, 1);
+}
+
+static KEPT void end_with_a_call(void)
+{
+	never_return();
+}
+
+static void call_as_last_instruction_names_its_caller(void **state)
+{
+	(void)state;
+	if (setjmp(escape) == 0)
+		end_with_a_call();
+	assert_whole_and_as_libdw_says();
+	assert_string_equal(walked.sites[2]->symbol, "end_with_a_call");
+}
+
+static void missing_input_gives_a_true_prefix(void **state)
+{
+	static struct user_stack whole;
+
+	(void)state;
+	allocate_on_stack(200);
+	unwind(&taken.input, &whole);
+
+	struct unwind_input input = taken.input;
+	for (input.memory.size = 0; input.memory.size < taken.input.memory.size; input.memory.size += 8) {
+		input.registers.valid = input.memory.size % 16
+						? taken.input.registers.valid
+						: REGISTER_BIT(REGISTER_SP) | REGISTER_BIT(REGISTER_PC);
+		unwind(&input, &walked);
+		assert_in_range(walked.count, 1, whole.count);
+		assert_memory_equal(walked.sites, whole.sites, walked.count * sizeof(walked.sites[0]));
+		assert_int_equal(walked.is_whole, walked.count == whole.count);
+	}
+}
+
+static void frame_pointers_lead_through_code_without_rules(void **state)
+{
+	const uint64_t base = 0x7000, code = 0x10000;
+	uint64_t words[] = { base + 16, code + 0x20, base + 32, code + 0x40, 0, getauxval(AT_ENTRY) + 16 };
+	AUTO(address_space_deinit) struct address_space with_code = { 0 };
+	struct unwind_input input = { .space = &with_code,
+				      .memory = { base, (uint8_t *)words, sizeof(words) } };
+
+	(void)state;
+	assert_int_equal(address_space_copy(&with_code, &space), 0);
+	assert_int_equal(address_space_map(&with_code, &(struct mapping){ code, code + 0x1000, 0, NULL }), 1);
+	registers_set(&input.registers, REGISTER_PC, code);
+	registers_set(&input.registers, REGISTER_SP, base);
+	registers_set(&input.registers, REGISTER_FP, base);
+	unwind(&input, &walked);
+	assert_true(walked.is_whole);
+	assert_int_equal(walked.count, 4);
+	assert_string_equal(walked.sites[3]->symbol, "_start");
+
+	/* A loop, a chain that merely ends, and a return into no code. */
+	const struct {
+		size_t word;
+		uint64_t value;
+	} faults[] = { { 2, base }, { 2, 0 }, { 5, 0x1234 } };
+	for (size_t index = 0; index < 3; index++) {
+		words[2] = base + 32;
+		words[faults[index].word] = faults[index].value;
+		unwind(&input, &walked);
+		assert_false(walked.is_whole);
+		assert_int_equal(walked.count, 3);
+	}
+}
+
+static void new_thread_is_whole_and_its_parent_goes_on(void **state)
+{
+	const uint64_t words[] = { getauxval(AT_ENTRY) + 16 };
+	struct unwind_input input = { .space = &space,
+				      .memory = { 0x7000, (const uint8_t *)words, sizeof(words) } };
+	extern int __clone(void);
+	uint64_t pc = (uintptr_t)__clone;
+
+	(void)state;
+	while (!site_at(pc)->is_clone_return)
+		assert_true(++pc < (uintptr_t)__clone + 256);
+	registers_set(&input.registers, REGISTER_RETURN_ADDRESS, words[0]);
+	registers_set(&input.registers, REGISTER_PC, pc + 2);
+	registers_set(&input.registers, REGISTER_SP, input.memory.address);
+
+	for (uint64_t result = 0; result < 2; result++) {
+		registers_set(&input.registers, REGISTER_SYSCALL_RESULT, result);
+		unwind(&input, &walked);
+		assert_true(walked.is_whole);
+		assert_int_equal(walked.count, 1 + result);
+	}
+}
+
+static void random_stacks_do_no_harm(void **state)
+{
+	static uint64_t words[256];
+	struct random random = { 7 };
+
+	(void)state;
+	for (int round = 0; round < 300; round++) {
+		struct unwind_input input = { .space = &space,
+					      .memory = { 0x7000, (uint8_t *)words, sizeof(words) } };
+
+		for (size_t index = 0; index < 256; index++) {
+			const struct mapping *code =
+				&space.mappings.items[random_between(&random, 0, space.mappings.count - 1)];
+
+			words[index] = random_next(&random) % 3
+					       ? random_between(&random, code->start, code->end - 1)
+					       : 0x7000 + random_between(&random, 0, 300) * 8;
+		}
+		memcpy(input.registers.values, words, sizeof(input.registers.values));
+		input.registers.valid = random_next(&random) | REGISTER_BIT(REGISTER_PC);
+		registers_set(&input.registers, REGISTER_SP, 0x7000);
+		unwind(&input, &walked);
+		assert_in_range(walked.count, 1, UNWIND_MAX_FRAMES);
+	}
+}
+
+#if defined(__x86_64__)
+#define TRAP_FLAG 0x100
+#define MAX_STEPS 4000
+
+static struct {
+	struct registers registers;
+	struct stack_memory memory;
+	uint8_t bytes[8192];
+} steps[MAX_STEPS];
+static volatile size_t step_count;
+static volatile bool is_stepping;
+static uint64_t stepping_stack_end;
+
+static void on_step(int number, siginfo_t *information, void *opaque)
+{
+	ucontext_t *context = opaque;
+
+	(void)number, (void)information;
+	context->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
+	if (!is_stepping || step_count == MAX_STEPS)
+		return;
+	context->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
+
+	/* Only what lies below the test's own frame: the rest does not change. */
+	own_stack_copy(&taken, context, stepping_stack_end);
+	if (taken.input.memory.size > sizeof(steps[0].bytes))
+		return;
+	steps[step_count].registers = taken.input.registers;
+	steps[step_count].memory = taken.input.memory;
+	memcpy(steps[step_count++].bytes, taken.bytes, taken.input.memory.size);
+}
+
+static int compare_bytes(const void *a, const void *b)
+{
+	return *(const char *)a - *(const char *)b;
+}
+
+static KEPT void step_through_libraries(void)
+{
+	char letters[] = "unwind";
+
+	stepping_stack_end = (uintptr_t)__builtin_frame_address(0) + 16;
+	is_stepping = true;
+	raise(SIGTRAP);
+	qsort(letters, sizeof(letters) - 1, 1, compare_bytes);
+	clock_now_ns();
+	is_stepping = false;
+}
+
+/* Prologues, epilogues, linkage stubs and the vDSO, one instruction at a time. */
+static void every_instruction_finds_its_caller(void **state)
+{
+	const struct sigaction action = { .sa_sigaction = on_step, .sa_flags = SA_SIGINFO };
+	size_t in_comparison = 0;
+
+	(void)state;
+	sigaction(SIGTRAP, &action, NULL);
+	step_through_libraries();
+	assert_in_range(step_count, 100, MAX_STEPS);
+
+	for (size_t index = 0; index < step_count; index++) {
+		struct unwind_input input = { &space, steps[index].registers, steps[index].memory, 0 };
+
+		input.memory.bytes = steps[index].bytes;
+		unwind(&input, &walked);
+		assert_int_equal(count_frames_of("step_through_libraries"), 1);
+		assert_string_equal(walked.sites[walked.count - 1]->symbol, __func__);
+		in_comparison += count_frames_of("compare_bytes");
+	}
+	assert_true(in_comparison > 0);
+}
+#else
+static void every_instruction_finds_its_caller(void **state)
+{
+	(void)state;
+	print_message("only on x86-64 can a program single-step itself\n");
+	skip();
+}
+#endif
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(main_thread_is_whole_and_named),
+		cmocka_unit_test(deep_thread_is_whole),
+		cmocka_unit_test(stack_past_the_limit_is_truncated),
+		cmocka_unit_test(signal_frame_leads_on_to_the_root),
+		cmocka_unit_test(call_as_last_instruction_names_its_caller),
+		cmocka_unit_test(missing_input_gives_a_true_prefix),
+		cmocka_unit_test(frame_pointers_lead_through_code_without_rules),
+		cmocka_unit_test(new_thread_is_whole_and_its_parent_goes_on),
+		cmocka_unit_test(random_stacks_do_no_harm),
+		cmocka_unit_test(every_instruction_finds_its_caller),
+	};
+
+	return cmocka_run_group_tests(tests, set_up, tear_down);
+}

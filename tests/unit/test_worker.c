@@ -1,0 +1,327 @@
+/* The real worker process, driven over its socket with captures whose right output is known. */
+#include <fcntl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <cmocka.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/random.h"
+#include "worker/account.h"
+#include "worker_driver.h"
+
+static struct own_stack own;
+
+static struct capture capture_of(enum capture_kind kind, uint32_t tid, uint64_t time_ns,
+				 enum capture_state state, uint16_t flags)
+{
+	return (struct capture){
+		.kind = kind, .tid = tid, .time_ns = time_ns, .state = state, .flags = flags, .syscall = -1
+	};
+}
+
+/* A kernel thread, with one frame of that name. */
+static void send_at(struct driver *driver, struct capture capture, const char *function)
+{
+	char names[16] = { 0 };
+
+	snprintf(names, sizeof(names), "%s", function);
+	capture.flags |= CAPTURE_KERNEL_ONLY | CAPTURE_KERNEL_NAMES;
+	capture.kernel_bytes = sizeof(names);
+	driver_capture(driver, capture, names, NULL);
+}
+
+static void send_timed(struct driver *driver, struct capture capture, uint64_t running_ns,
+		       uint64_t runnable_ns, const char *function)
+{
+	capture.flags |= CAPTURE_HAS_TIMES;
+	capture.running_ns = running_ns;
+	capture.runnable_ns = runnable_ns;
+	send_at(driver, capture, function);
+}
+
+static json_int_t cell(const struct driver *driver, const char *table, const char *column, size_t row)
+{
+	return json_integer_value(
+		json_array_get(json_object_get(json_object_get(driver->json, table), column), row));
+}
+
+static void worker_is_confined(void **state)
+{
+	struct driver *driver = *state;
+	AUTO(buffer_deinit) struct buffer status = { 0 };
+	char path[64];
+
+	driver_begin(driver, OUTPUT_WALL);
+	driver_flush(driver, 0, 0);
+	snprintf(path, sizeof(path), "/proc/%d/status", driver->pid);
+	assert_int_equal(buffer_read_file(&status, AT_FDCWD, path, 1 << 20), 0);
+
+	const char *text = buffer_text(&status);
+	assert_non_null(strstr(text, "Name:\tperfmond-worker\n"));
+	assert_non_null(strstr(text, "Seccomp:\t2\n"));
+	assert_non_null(strstr(text, "NoNewPrivs:\t1\n"));
+	assert_non_null(strstr(text, "CapPrm:\t0000000000000000\n"));
+	assert_null(strstr(text, "Uid:\t0\t"));
+}
+
+static void snapshot_names_a_real_stack(void **state)
+{
+	static const char kallsyms[] = "ffff1000 T schedule\nffff2000 t __bpf_trace_sched_switch\nffff3000 T "
+				       "hook\nffff4000 T _etext\n";
+	const uint64_t kernel[] = { 0xffff3010, 0xffff2010, 0xffff2000 };
+	struct driver *driver = *state;
+	struct capture blocked = capture_of(CAPTURE_PASS, 101, 10, CAPTURE_SLEEPING, 0);
+	AUTO(fd_close) int fd = memfd_create("kallsyms", MFD_CLOEXEC);
+	const char *states[2], *leaves[2], *caller, *root;
+	json_t *frames[2];
+	int truncated[2];
+
+	assert_int_equal(write(fd, kallsyms, sizeof(kallsyms) - 1), sizeof(kallsyms) - 1);
+	driver_send(driver, MESSAGE_KERNEL_SYMBOLS, &(struct message){ 0 }, sizeof(struct message), NULL, 0,
+		    fd);
+	driver_begin(driver, OUTPUT_STACKS);
+	own_stack_take(&own);
+	blocked.kernel_bytes = sizeof(kernel);
+	driver_capture(driver, blocked, kernel, &own);
+	driver_capture(driver, capture_of(CAPTURE_PASS, 102, 10, CAPTURE_RUNNING, CAPTURE_NOT_SAMPLED), NULL,
+		       NULL);
+	driver_capture(driver, capture_of(CAPTURE_SAMPLE, 102, 20, CAPTURE_RUNNING, CAPTURE_COMPAT), NULL,
+		       &own);
+	driver_capture(driver, capture_of(CAPTURE_PASS, 102, 30, CAPTURE_SLEEPING, CAPTURE_TORN), NULL, NULL);
+	driver_flush(driver, 0, 40);
+
+	for (size_t index = 0; index < 2; index++) {
+		assert_int_equal(json_unpack(json_array_get(json_object_get(driver->json, "threads"), index),
+					     "{s:s,s:o,s:b}", "state", &states[index], "frames",
+					     &frames[index], "truncated", &truncated[index]),
+				 0);
+		json_unpack(frames[index], "[{s:s}]", "function", &leaves[index]);
+	}
+	json_unpack(json_array_get(frames[0], 2), "{s:s}", "function", &caller);
+	json_unpack(json_array_get(frames[0], json_array_size(frames[0]) - 1), "{s:s}", "function", &root);
+	assert_string_equal(states[0], "blocked");
+	assert_string_equal(leaves[0], "schedule");
+	assert_string_equal(caller, __func__);
+	assert_string_equal(root, "_start");
+	assert_false(truncated[0]);
+
+	assert_string_equal(states[1], "running");
+	assert_string_equal(leaves[1], "own_stack_take");
+	assert_true(truncated[1]);
+	assert_int_equal(driver->output.counts.truncated_stacks, 1);
+	assert_true(driver->parsing_notices >= 4);
+	driver_expect(driver, "deadlocks", "[]");
+}
+
+static void thread_in_one_place_is_one_span(void **state)
+{
+	struct driver *driver = *state;
+	struct capture woken = capture_of(CAPTURE_PASS, 101, 10000, CAPTURE_SLEEPING, 0);
+
+	driver_begin(driver, OUTPUT_WALL);
+	for (uint64_t pass = 1; pass <= 5; pass++)
+		send_timed(driver, capture_of(CAPTURE_PASS, 101, pass * 100, CAPTURE_SLEEPING, 0), 900 + pass,
+			   50, "nap");
+	driver_flush(driver, 0, 600);
+	driver_expect(
+		driver, "processes",
+		"[{'id':0,'pid':100,'uid':7,'name':'service','commandLine':['serve','--name=\\'x\\'']}]");
+	driver_expect(driver, "threads", "[{'id':0,'process':0,'tid':101,'name':'service'}]");
+	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[0]}");
+	driver_expect(driver, "spans", "{'thread':[0],'startNs':[100],'state':[2],'stack':[0]}");
+	driver_expect(driver, "times",
+		      "{'thread':[0,0],'timeNs':[100,500],'runningNs':[0,4],'runnableNs':[0,0]}");
+
+	driver_flush(driver, 0, 700);
+	assert_int_equal(json_object_size(driver->json), 0);
+
+	woken.woke_ns = 9900;
+	woken.resumed_ns = 9920;
+	memcpy(woken.name, "a\n\xff\xc3\xa9<full name>", CAPTURE_NAME_BYTES);
+	send_at(driver, woken, "read");
+	send_at(driver, capture_of(CAPTURE_PASS, 101, 10100, CAPTURE_RUNNABLE, CAPTURE_SAME_STACK), "");
+	send_at(driver, capture_of(CAPTURE_PASS, 101, 10050, CAPTURE_SLEEPING, 0), "nap");
+	send_at(driver, capture_of(CAPTURE_PASS, 101, 10200, CAPTURE_SLEEPING, CAPTURE_TORN), "");
+	driver_flush(driver, 0, 11000);
+	driver_expect(driver, "threads",
+		      "[{'id':0,'process':0,'tid':101,'name':'a\\n\xef\xbf\xbd\xc3\xa9<full name>'}]");
+	driver_expect(driver, "spans",
+		      "{'thread':[0,0,0,0,0],'startNs':[9900,9920,10000,10100,10200],'state':[1,0,2,1,2],'"
+		      "stack':[0,-3,1,1,-3]}");
+	assert_int_equal(driver->output.counts.torn_stacks, 1);
+}
+
+/* Each cycle is fifty blocks of 0.1 ms, then one of 5 ms: half the time each, seen at about 99 Hz. */
+static void short_blocks_keep_their_share(void **state)
+{
+	struct driver *driver = *state;
+	struct random random = { 3 };
+	uint64_t now_ns = 0, wake_ns = 0, short_ns = 0;
+
+	driver_begin(driver, OUTPUT_WALL);
+	for (int pass = 0; pass < 8000; pass++) {
+		struct capture capture = capture_of(CAPTURE_PASS, 101, now_ns, CAPTURE_SLEEPING, 0);
+		const bool is_short = now_ns % (10 * NS_PER_MS) < 5 * NS_PER_MS;
+		const uint64_t block_ns = is_short ? NS_PER_MS / 10 : 5 * NS_PER_MS;
+
+		capture.woke_ns = capture.resumed_ns = wake_ns;
+		send_at(driver, capture, is_short ? "short" : "long");
+		wake_ns = (now_ns / block_ns + 1) * block_ns;
+		now_ns += random_between(&random, 5 * NS_PER_MS, 15 * NS_PER_MS);
+	}
+	driver_flush(driver, 0, now_ns);
+
+	for (size_t row = 0; cell(driver, "spans", "startNs", row + 1) > 0; row++)
+		if (cell(driver, "spans", "stack", row) == 0)
+			short_ns += (uint64_t)(cell(driver, "spans", "startNs", row + 1) -
+					       cell(driver, "spans", "startNs", row));
+	assert_in_range(short_ns * 100 / now_ns, 48, 51);
+}
+
+static void lives_are_bounded(void **state)
+{
+	struct driver *driver = *state;
+	struct capture sample = capture_of(CAPTURE_SAMPLE, 101, 300, CAPTURE_RUNNING, 0);
+
+	driver_begin(driver, OUTPUT_CPU);
+	sample.weight = 70;
+	send_timed(driver, capture_of(CAPTURE_START, 101, 100, CAPTURE_RUNNABLE, CAPTURE_NOT_SAMPLED), 0, 0,
+		   "");
+	send_at(driver, sample, "spin");
+	send_at(driver, capture_of(CAPTURE_EXIT, 101, 400, CAPTURE_RUNNING, CAPTURE_NOT_SAMPLED), "");
+	sample.time_ns = 410;
+	send_at(driver, sample, "do_exit");
+	driver_flush(driver, 0, 500);
+	driver_expect(driver, "samples",
+		      "{'thread':[0,0],'timeNs':[300,410],'stack':[0,1],'weight':[70,70],'cpu':[0,0]}");
+	driver_expect(driver, "times",
+		      "{'thread':[0,0],'timeNs':[100,400],'runningNs':[0,70],'runnableNs':[0,0]}");
+	driver_expect(driver, "spans", "{'thread':[0],'startNs':[400],'state':[3],'stack':[-3]}");
+	assert_int_equal(driver->output.ended_thread_count, 1);
+
+	/* Its id is used again, and another thread is known from a sample alone. */
+	send_timed(driver, capture_of(CAPTURE_START, 101, 600, CAPTURE_RUNNABLE, CAPTURE_NOT_SAMPLED), 0, 0,
+		   "");
+	sample.tid = 102;
+	sample.time_ns = 800;
+	send_at(driver, sample, "spin");
+	driver_send(driver, MESSAGE_SWEEP, &(struct message_sweep){ .since_ns = 700 },
+		    sizeof(struct message_sweep), NULL, 0, -1);
+	driver_send(driver, MESSAGE_FORGET_PROCESS,
+		    &(struct message_forget){ .id = DRIVER_PROCESS_ID, .time_ns = 900 },
+		    sizeof(struct message_forget), NULL, 0, -1);
+	driver_flush(driver, 0, 1000);
+	driver_expect(driver, "times",
+		      "{'thread':[1,2,2],'timeNs':[600,730,900],'runningNs':[0,0,70],'runnableNs':[0,0,0]}");
+	driver_expect(driver, "spans", "{'thread':[1,2],'startNs':[600,900],'state':[3,3],'stack':[-3,-3]}");
+}
+
+static void successor_numbers_on_and_sessions_stay_apart(void **state)
+{
+	const struct message_begin begin = { .slot = 63,
+					     .contents = CONTENT_KERNEL_STACK,
+					     .tables = { 10, 20, 30, 40, 50, 60 },
+					     .start_ns = 50,
+					     .resume_ns = 70,
+					     .open_thread_count = 1 };
+	struct capture capture = capture_of(CAPTURE_PASS, 101, 100, CAPTURE_SLEEPING, 0);
+	struct driver *driver = *state;
+
+	driver_begin(driver, OUTPUT_WALL);
+	driver_send(driver, MESSAGE_BEGIN, &begin, sizeof(begin), &(uint32_t){ 59 }, sizeof(uint32_t), -1);
+	capture.sessions = UINT64_C(3) << 62;
+	send_at(driver, capture, "nap");
+	driver_flush(driver, 63, 200);
+	driver_expect(driver, "frames", "[{'function':10,'module':20}]");
+	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[30]}");
+	driver_expect(driver, "spans", "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40]}");
+	assert_memory_equal(&driver->output.tables, (&(struct table_sizes){ 11, 21, 31, 41, 51, 61 }),
+			    sizeof(struct table_sizes));
+
+	driver_flush(driver, 0, 200);
+	driver_expect(driver, "threads", NULL);
+}
+
+static void stack_without_a_user_side_is_truncated_except_in_exec(void **state)
+{
+	struct capture capture = capture_of(CAPTURE_SAMPLE, 101, 100, CAPTURE_RUNNING, CAPTURE_KERNEL_NAMES);
+	struct driver *driver = *state;
+
+	driver_begin(driver, OUTPUT_CPU);
+	driver_capture(driver, capture, NULL, NULL);
+	capture.kernel_bytes = 8;
+	driver_capture(driver, capture, "execve\0", NULL);
+	capture.flags |= CAPTURE_IN_EXEC;
+	capture.valid_registers = CAPTURE_ALL_REGISTERS;
+	driver_capture(driver, capture, "execve\0", NULL);
+	driver_flush(driver, 0, 200);
+	driver_expect(driver, "stacks", "{'parent':[-2,-1],'frame':[0,0]}");
+	assert_int_equal(cell(driver, "samples", "stack", 0), -2);
+	assert_int_equal(driver->output.counts.truncated_stacks, 2);
+}
+
+static void malformed_message_ends_the_worker(void **state)
+{
+	struct driver *driver = *state;
+	const struct capture capture = { .kind = CAPTURE_PASS, .data_bytes = 4096 };
+
+	driver_send(driver, MESSAGE_CAPTURE, &(struct message_capture){ 0 }, sizeof(struct message_capture),
+		    &capture, sizeof(capture), -1);
+
+	int status = driver_wait(driver);
+	assert_true(WIFEXITED(status));
+	assert_int_equal(WEXITSTATUS(status), EBADMSG);
+}
+
+static void accounts_never_fall_or_outgrow_a_life(void **state)
+{
+	struct random random = { 11 };
+	struct account_totals sums = { 0 };
+	struct account account;
+
+	(void)state;
+	for (int step = 0; step < 200000; step++) {
+		if (step % 50 == 0)
+			account_init(&account, sums.time_ns += 1000);
+
+		const struct account_totals before = account.published;
+		sums.time_ns += random_between(&random, 0, 120) - 20;
+		sums.running_ns += random_between(&random, 0, 60);
+		sums.runnable_ns += random_between(&random, 0, 60);
+		if (random_next(&random) % 2)
+			account_set_sums(&account, &sums);
+		else
+			account_add_sample(&account, sums.time_ns, random_between(&random, 0, 200));
+		account_settle(&account);
+
+		const struct account_totals *after = &account.published;
+		assert_true(after->time_ns >= before.time_ns && after->running_ns >= before.running_ns &&
+			    after->runnable_ns >= before.runnable_ns);
+		assert_true(after->running_ns + after->runnable_ns <= after->time_ns - account.born_ns);
+	}
+}
+
+#define WORKER_TEST(test) cmocka_unit_test_setup_teardown(test, driver_start, driver_stop)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		WORKER_TEST(worker_is_confined),
+		WORKER_TEST(snapshot_names_a_real_stack),
+		WORKER_TEST(thread_in_one_place_is_one_span),
+		WORKER_TEST(short_blocks_keep_their_share),
+		WORKER_TEST(lives_are_bounded),
+		WORKER_TEST(successor_numbers_on_and_sessions_stay_apart),
+		WORKER_TEST(stack_without_a_user_side_is_truncated_except_in_exec),
+		WORKER_TEST(malformed_message_ends_the_worker),
+		cmocka_unit_test(accounts_never_fall_or_outgrow_a_life),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
