@@ -8,6 +8,8 @@
 
 /* A CPU profile needs passes only for the kernel's account of each thread's time. */
 #define CPU_PROFILE_PASS_PERIOD_NS NS_PER_SECOND
+/* Without BPF they also give its samples their names and their owners. */
+#define PLAIN_CPU_PROFILE_PASS_PERIOD_NS (20 * NS_PER_MS)
 
 static struct perf_event_attr cpu_clock(uint64_t period_ns)
 {
@@ -17,11 +19,15 @@ static struct perf_event_attr cpu_clock(uint64_t period_ns)
 					 .exclude_idle = 1 };
 }
 
-static uint64_t pass_period_ns(const struct session_settings *settings, uint64_t period_ns)
+static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
 {
+	const struct session_settings *settings = feed->settings;
+
 	if (settings->kind == OUTPUT_STACKS)
 		return 0;
-	return settings->kind == OUTPUT_CPU && !settings->suspend ? CPU_PROFILE_PASS_PERIOD_NS : period_ns;
+	if (settings->kind != OUTPUT_CPU || settings->suspend)
+		return period_ns;
+	return feed->plain ? PLAIN_CPU_PROFILE_PASS_PERIOD_NS : CPU_PROFILE_PASS_PERIOD_NS;
 }
 
 static struct sample_contents pass_contents(const struct session_settings *settings)
@@ -147,7 +153,7 @@ int feed_open(struct feed *feed, struct engine *engine, const struct session_set
 		feed_close(feed);
 		return r;
 	}
-	*ret_ticket = pet_subscribe(feed->pet, slot, pass_period_ns(settings, settings->period_ns));
+	*ret_ticket = pet_subscribe(feed->pet, slot, pass_period_ns(feed, settings->period_ns));
 	return 0;
 }
 
@@ -181,7 +187,7 @@ int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error)
 
 	if (feed->plain)
 		plain_sampler_set_period(feed->plain, period_ns);
-	pet_set_period(feed->pet, feed->slot, pass_period_ns(feed->settings, period_ns));
+	pet_set_period(feed->pet, feed->slot, pass_period_ns(feed, period_ns));
 	return 0;
 }
 
