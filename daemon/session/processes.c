@@ -139,10 +139,11 @@ struct process *processes_resolve(struct processes *processes, const struct capt
 	if (stamp->flags & STAMP_PID_ONLY)
 		return newest ?: begin(processes, stamp->pid, ORIGIN_FOUND, capture->time_ns);
 
+	/* An exit that a pass infers bears the stamp last seen, whatever has happened since. */
 	for (struct process *process = newest; process; process = process->previous)
-		if (process_matches(process, stamp) &&
-		    (process == newest || !(stamp->flags & STAMP_FROM_PROCFS) ||
-		     capture->time_ns < process->ended_ns + 5 * NS_PER_MS))
+		if (process_matches(process, stamp) && (process == newest || capture->kind == CAPTURE_EXIT ||
+							!(stamp->flags & STAMP_FROM_PROCFS) ||
+							capture->time_ns < process->ended_ns + 5 * NS_PER_MS))
 			return identify(process, stamp);
 
 	/* Until execve returns, its time is the old image's. */
