@@ -142,7 +142,11 @@ static void add_times(struct timeline *timeline, struct roster_thread *thread, c
 
 	if (capture->kind == CAPTURE_SAMPLE)
 		account_add_sample(&thread->account, now_ns, capture->weight);
-	if (capture->flags & CAPTURE_HAS_TIMES)
+
+	/* Sums from /proc leave out what suspending has cost the thread, and BPF's would put it back. */
+	const bool from_procfs = capture->stamp.flags & STAMP_FROM_PROCFS;
+	thread->has_procfs_sums |= from_procfs;
+	if ((capture->flags & CAPTURE_HAS_TIMES) && from_procfs == thread->has_procfs_sums)
 		account_set_sums(&thread->account, &(struct account_totals){ now_ns, capture->running_ns,
 									     capture->runnable_ns });
 
