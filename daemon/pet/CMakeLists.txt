@@ -8,6 +8,7 @@ add_library(perfmond_pet STATIC
   proc/lack.c
   proc/look.c
   proc/look_errand.c
+  proc/memos.c
   proc/sighting.c
   proc/stacks.c
   proc/suspension.c

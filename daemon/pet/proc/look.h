@@ -8,30 +8,9 @@
 
 #include "base/clock.h"
 #include "pet/access.h"
-#include "pet/proc/stacks.h"
+#include "pet/proc/memos.h"
 #include "ring/batch.h"
 #include "ring/target.h"
-#include "task_files.h"
-
-/* What is remembered of a thread from one pass to the next. */
-struct thread_memo {
-	uint32_t tid;
-	bool reported; /* the session has heard of it */
-	bool settled;  /* it was blocked, and the session has its stacks as of `times` */
-	bool dead;
-	bool chosen; /* for this pass's look */
-	bool wanted; /* in this pass, even if it has not moved */
-	enum capture_state state;
-	char name[CAPTURE_NAME_BYTES];
-	int32_t syscall;
-	struct task_times times;
-	struct address_range stack;
-
-	/* A stop of ours woke it from a block, to which it has yet to be seen to return. */
-	bool disturbed;
-	uint64_t fingerprint;       /* of its stack during that stop */
-	struct task_times overhead; /* what our stops have added to its sums */
-};
 
 struct look_order {
 	uint64_t session;

@@ -51,32 +51,16 @@ void watch_free(struct watch *watch)
 	if (!watch)
 		return;
 
-	ID_MAP_FOREACH(entry, &watch->threads)
-		free(entry->pointer);
-	id_map_deinit(&watch->threads);
+	memos_deinit(&watch->threads);
 	hangs_release(watch->hangs);
 	free(watch);
-}
-
-static int add_thread(struct watch *watch, uint32_t tid)
-{
-	if (id_map_get(&watch->threads, tid))
-		return 0;
-
-	struct thread_memo *memo = calloc(1, sizeof(*memo));
-	if (!memo || id_map_put(&watch->threads, tid, memo) < 0) {
-		free(memo);
-		return -ENOMEM;
-	}
-	memo->tid = tid;
-	return 0;
 }
 
 int watch_pin(struct watch *watch, const struct target_task *task, enum target_kind kind)
 {
 	watch->pidfd = task->pidfd;
 	watch->named_threads_only = kind == TARGET_THREADS;
-	return watch->named_threads_only ? add_thread(watch, task->tid) : 0;
+	return watch->named_threads_only ? memos_add(&watch->threads, task->tid) : 0;
 }
 
 static struct capture *add_recalled(const struct watch *watch, const struct thread_memo *memo,
@@ -156,40 +140,6 @@ static bool drop_if_dead(struct id_map_entry *entry, void *argument)
 		return false;
 	free(memo);
 	return true;
-}
-
-/* Marks the threads that are to be looked at, and returns whether there are any. */
-static bool choose_threads(struct watch *watch, const struct watch_context *context, int tasks_fd)
-{
-	bool any = false;
-
-	ID_MAP_FOREACH(entry, &watch->threads) {
-		struct thread_memo *memo = entry->pointer;
-		struct task_times times;
-
-		memo->settled &= !context->fresh;
-		memo->wanted = context->census;
-		memo->chosen = !memo->dead && (!memo->settled || memo->wanted);
-		if (!memo->chosen) {
-			const int r = task_times_read(tasks_fd, memo->tid, &times);
-
-			memo->dead |= r == -ESRCH;
-			memo->chosen = r != -ESRCH && (r < 0 || !task_times_equal(&times, &memo->times));
-		}
-		any |= memo->chosen;
-	}
-	return any;
-}
-
-static int list_threads(struct watch *watch, int tasks_fd)
-{
-	AUTO(id_list_deinit) struct id_list list = { 0 };
-
-	int r = watch->named_threads_only ? 0 : id_list_read(&list, tasks_fd);
-	VECTOR_FOREACH(tid, &list.ids)
-		if (r == 0)
-			r = add_thread(watch, *tid);
-	return r;
 }
 
 static struct look_order make_order(const struct watch *watch, const struct watch_context *context)
@@ -316,9 +266,9 @@ static void begin_image(struct watch *watch, struct watch_context *context)
 static enum look_outcome look_with_retries(struct watch *watch, struct watch_context *context, int tasks_fd)
 {
 	for (int attempt = 0; attempt < 3 && hangs_count(watch->hangs) < 2; attempt++) {
-		int r = list_threads(watch, tasks_fd);
+		int r = watch->named_threads_only ? 0 : memos_add_listed(&watch->threads, tasks_fd);
 		if (r == 0)
-			r = choose_threads(watch, context, tasks_fd)
+			r = memos_choose(&watch->threads, tasks_fd, context->census)
 				    ? look_at_chosen(watch, context, tasks_fd)
 				    : LOOK_TAKEN;
 
@@ -338,18 +288,6 @@ static enum look_outcome look_with_retries(struct watch *watch, struct watch_con
 	return LOOK_LATER;
 }
 
-/* Without a look, which has not happened, only their status tells which threads have died. */
-static void find_dead(struct watch *watch, int tasks_fd)
-{
-	ID_MAP_FOREACH(entry, &watch->threads) {
-		struct thread_memo *memo = entry->pointer;
-		struct task_status status;
-		const int r = task_status_read(tasks_fd, memo->tid, &status);
-
-		memo->dead = r == -ESRCH || (r == 0 && task_state_is_dead(status.state));
-	}
-}
-
 /* Rights change mostly early in a life, so a denial is checked less often the longer it has stood. */
 static void deny(struct watch *watch, struct watch_context *context)
 {
@@ -360,17 +298,6 @@ static void deny(struct watch *watch, struct watch_context *context)
 		context->started_ns + min_u64(context->started_ns - watch->denied_ns, DENIAL_MAX_NS);
 	watch->since_ns = 0;
 	watch->settled = true;
-}
-
-static bool all_settled(const struct watch *watch)
-{
-	ID_MAP_FOREACH(entry, &watch->threads) {
-		const struct thread_memo *memo = entry->pointer;
-
-		if (!memo->dead && !memo->settled)
-			return false;
-	}
-	return true;
 }
 
 static bool is_zombie(const struct watch *watch, int tasks_fd)
@@ -412,27 +339,17 @@ static bool examine(struct watch *watch, struct watch_context *context)
 	}
 
 	if (outcome == LOOK_LATER)
-		find_dead(watch, tasks_fd);
+		memos_find_dead(&watch->threads, tasks_fd);
 	if (is_zombie(watch, tasks_fd))
 		return false;
 
 	id_map_remove_if(&watch->threads, drop_if_dead, &(struct sweep){ watch, context });
 	if (outcome == LOOK_TAKEN) {
-		watch->settled = all_settled(watch);
+		watch->settled = memos_are_settled(&watch->threads);
 		watch->since_ns = context->started_ns;
 		watch->denied_ns = 0;
 	}
 	return true;
-}
-
-static void retake_after_hang(struct watch *watch)
-{
-	if (!watch->lacks_user_stacks || hangs_count(watch->hangs) > 0)
-		return;
-
-	ID_MAP_FOREACH(entry, &watch->threads)
-		((struct thread_memo *)entry->pointer)->settled = false;
-	watch->settled = watch->lacks_user_stacks = false;
 }
 
 bool watch_pass(struct watch *watch, struct watch_context *context)
@@ -440,7 +357,10 @@ bool watch_pass(struct watch *watch, struct watch_context *context)
 	/* One cheap call covers all its threads. It yields 0 for a process that has gone. */
 	const uint64_t cpu_ns = clock_read_ns(watch->cpu_clock);
 
-	retake_after_hang(watch);
+	if (context->fresh || (watch->lacks_user_stacks && hangs_count(watch->hangs) == 0)) {
+		memos_unsettle(&watch->threads);
+		watch->settled = watch->lacks_user_stacks = false;
+	}
 	if (cpu_ns && !context->fresh) {
 		if (context->started_ns < watch->next_look_ns)
 			return true;
