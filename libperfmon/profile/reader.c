@@ -8,9 +8,11 @@
 
 #include "base/clock.h"
 #include "profile/chunk.h"
+#include "profile/json_scan.h"
 
 #define BLOCK_BYTES ((size_t)128 << 10)
 #define MAGIC_BYTES 4
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct reader {
 	struct profile *profile;
@@ -140,6 +142,9 @@ static int detect_format(struct reader *reader)
 
 	if (reader->input.size == 0)
 		return foreign(reader, "it is empty");
+	if (reader->input.size > strlen(BYTE_ORDER_MARK) &&
+	    memcmp(start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		buffer_consume(&reader->input, strlen(BYTE_ORDER_MARK));
 	if (start[0] == '{')
 		return 0;
 	if (reader->input.size < MAGIC_BYTES || memcmp(start, "\x28\xb5\x2f\xfd", MAGIC_BYTES) != 0)
@@ -149,11 +154,23 @@ static int detect_format(struct reader *reader)
 	return reader->decoder ? 0 : profile_out_of_memory(reader->error);
 }
 
+/* An editor may drop the last newline. A line that was cut is no whole object, and stays unread. */
+static void end_last_line(struct reader *reader)
+{
+	const char *text = (const char *)reader->text.data;
+	struct json_slice none;
+
+	if (reader->text.size > 0 &&
+	    json_slice_members((struct json_slice){ text, text + reader->text.size }, NULL, 0, &none) == 0)
+		buffer_append_text(&reader->text, "\n");
+}
+
 static int finish(struct reader *reader)
 {
 	struct profile *profile = reader->profile;
 	char warning[sizeof(profile->warning)];
 
+	end_last_line(reader);
 	int r = reader->damaged ? 0 : add_whole_lines(reader);
 	if (r < 0)
 		return r;

@@ -20,3 +20,4 @@ target_link_libraries(worker_driver PUBLIC own_stack perfmond_worker PkgConfig::
 unit_test(symbols perfmon_stacks)
 unit_test(unwinder own_stack)
 unit_test(worker worker_driver)
+unit_test(profile perfmon_client perfmon_views)
