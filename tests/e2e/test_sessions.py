@@ -175,7 +175,8 @@ class LifeCycle(SessionCase):
         replies = self.connect().stream("StreamSession", session=self.create_running())
         next(replies)
         self.owner.close()
-        self.assertIn("end", list(replies)[-1]["chunk"])
+        with self.assertRefused("NoSuchSession"):
+            list(replies)
         self.wait_for_no_session()
 
     def test_a_half_close_is_not_a_close(self):
