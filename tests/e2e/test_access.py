@@ -63,7 +63,7 @@ class TwoUsers(WithDaemon):
     def test_kernel_frames_are_names_without_addresses(self):
         profile = self.profile_briefly({"pids": [self.own.pid]}, passes=150, uid=ALICE, frequency=499)
         stacks = self.daemon.call("Stacks", uid=ALICE, target={"pids": [self.own.pid]})
-        self.assertGreater(profile.folded.under("do_nanosleep_[k]").weight, 0)
+        self.assertGreater(profile.folded.under("hrtimer_nanosleep_[k]").weight, 0)
         self.assertTrue(any(frame["kernel"] for row in stacks["threads"] for frame in row["frames"]))
         in_hex_or_decimal = r"\b(?:0x)?ff[0-9a-f]{14}\b|(?<![.\d])\b18\d{18}\b|-\d{7,}"
         self.assertEqual(re.findall(in_hex_or_decimal, json.dumps([profile.chunks[1:], stacks])), [])

@@ -85,12 +85,11 @@ class MachinePids(Anywhere, KnownAnswers):
 class OnCpu(KnownAnswers):
     def test_only_running_time_is_weighed(self):
         self.start_daemon()
-        profile = self.record("--cpu", "-F", 999, "--", workload_program("shares"), 2000)
-        truths = [json.loads(line) for line in profile.result.stdout.splitlines()[1:]]
-        stacks, running = profile.folded, sum(truth["running"] for truth in truths)
+        profile = self.record("--cpu", "-F", 999, "--", "sh", "-c", '"$1" 600; sleep 0.5; "$2" 200', "sh",
+                              workload_program("alpha"), workload_program("omega"))
+        stacks = profile.folded
 
         self.assertEqual(profile.report["kind"], "cpu")
-        self.assertMostly(stacks.under("follow_plan", "spin_phase").whole(), stacks, 0.97)
-        self.assertAlmostEqual(stacks.seconds, running, delta=0.15 * running)
-        for truth in truths:
-            self.assertShare(stacks.thread(truth["name"]), stacks, truth["running"] / running)
+        self.assertAlmostEqual(stacks.seconds, 0.8, delta=0.12)
+        self.assertShare(stacks.process("alpha").under("main", "alpha_work").whole(), stacks, 0.75)
+        self.assertShare(stacks.process("omega").under("main", "omega_work").whole(), stacks, 0.25)

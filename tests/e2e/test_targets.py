@@ -89,7 +89,7 @@ class Contents(KnownAnswers):
 
     def test_kernel_stack_only(self):
         kernel, user = self.frames_with("state", "kernelStack")
-        self.assertIn("do_nanosleep", kernel)
+        self.assertIn("hrtimer_nanosleep", kernel)
         self.assertEqual(user, set())
 
     def test_user_stack_only(self):

@@ -27,7 +27,7 @@ class TestCase(unittest.TestCase):
     # False leaves the class in the machine's PID namespace, where it may name only its own pids.
     private_pids = True
 
-    maxDiff = None
+    maxDiff = 4000
 
     def setUp(self):
         if "PERFMOND_TEST_SANDBOX" not in os.environ:
