@@ -1,7 +1,8 @@
 #include "stacks/unwinder.h"
 
-/* The dynamic linker aligns the stack before it runs constructors. */
-#define INITIAL_SP_SLACK_BYTES 16
+#include "base/arithmetic.h"
+
+#define STACK_ALIGNMENT 16
 
 struct walk {
 	const struct unwind_input *input;
@@ -33,7 +34,7 @@ static bool is_root(const struct walk *walk, const struct site *site)
 		return false;
 	if (site->rule)
 		return machine.call_pushes_bytes > 0 && value == walk->input->initial_sp;
-	return walk->input->initial_sp - value < INITIAL_SP_SLACK_BYTES && value % 16 == 0;
+	return value == (walk->input->initial_sp & ~(uint64_t)(STACK_ALIGNMENT - 1));
 }
 
 static bool step_by_rule(struct walk *walk, const struct unwind_rule *rule)
@@ -89,7 +90,51 @@ static bool step(struct walk *walk, const struct site *site)
 	return step_by_frame_pointer(walk);
 }
 
-/* Returns the module that could not hold another site, if that is what ended the walk. */
+/* The C runtime's constructors and destructors have no rules, and put at most one word on the stack. */
+static bool step_by_guess(struct walk *walk)
+{
+	uint64_t pc;
+
+	if (!registers_get(&walk->registers, REGISTER_SP, &walk->floor))
+		return false;
+
+	if (machine.call_pushes_bytes > 0) {
+		/* A call is made with the stack aligned, which tells where its return address is. */
+		walk->floor = align_up(walk->floor + 1, STACK_ALIGNMENT);
+		if (!stack_memory_read(&walk->input->memory, walk->floor - machine.call_pushes_bytes, &pc))
+			return false;
+	} else if (!registers_get(&walk->registers, REGISTER_RETURN_ADDRESS, &pc)) {
+		return false;
+	}
+
+	walk->was_interrupted = false;
+	walk->registers.valid &= machine.preserved_registers;
+	registers_set(&walk->registers, REGISTER_SP, walk->floor);
+	registers_set(&walk->registers, REGISTER_PC, machine_code_address(pc));
+	return true;
+}
+
+/* Appends frames. Returns the module that could not hold another site, if that is what ended the walk. */
+static struct module *follow(struct walk *walk, struct user_stack *stack)
+{
+	for (;;) {
+		/* A return address may be in the next function, if the call was the last instruction. */
+		uint64_t address = walk->registers.values[REGISTER_PC] - !walk->was_interrupted;
+		const struct mapping *mapping = find_mapping(walk, address);
+		const struct site *site = NULL;
+
+		if (mapping && mapping->file) {
+			site = module_site(mapping->file, address - mapping->start + mapping->file_offset);
+			if (!site)
+				return mapping->file;
+		}
+		stack->sites[stack->count++] = site;
+		stack->is_whole = is_root(walk, site);
+		if (stack->is_whole || stack->count == UNWIND_MAX_FRAMES || !step(walk, site))
+			return NULL;
+	}
+}
+
 static struct module *walk_stack(const struct unwind_input *input, struct user_stack *stack)
 {
 	struct walk walk = { .input = input, .registers = input->registers, .was_interrupted = true };
@@ -100,23 +145,16 @@ static struct module *walk_stack(const struct unwind_input *input, struct user_s
 		return NULL;
 	registers_get(&walk.registers, REGISTER_SP, &walk.floor);
 
-	for (;;) {
-		/* A return address may already be in the next function, if the call was the last instruction.
-		 */
-		uint64_t address = walk.registers.values[REGISTER_PC] - !walk.was_interrupted;
-		const struct mapping *mapping = find_mapping(&walk, address);
-		const struct site *site = NULL;
+	struct module *full = follow(&walk, stack);
+	if (full || stack->is_whole || stack->count > 1 || !stack->sites[0] || stack->sites[0]->rule ||
+	    !step_by_guess(&walk))
+		return full;
 
-		if (mapping && mapping->file) {
-			site = module_site(mapping->file, address - mapping->start + mapping->file_offset);
-			if (!site)
-				return mapping->file;
-		}
-		stack->sites[stack->count++] = site;
-		stack->is_whole = is_root(&walk, site);
-		if (stack->is_whole || stack->count == UNWIND_MAX_FRAMES || !step(&walk, site))
-			return NULL;
-	}
+	/* A guess stands only if it leads all the way to the root. */
+	full = follow(&walk, stack);
+	if (!stack->is_whole)
+		stack->count = 1;
+	return full;
 }
 
 void unwind(const struct unwind_input *input, struct user_stack *ret)

@@ -3,11 +3,13 @@
 import sys
 
 import steady_pass
+import unwinding
 from harness import TestCase
 
 # An entry takes a harness.TestCase, to start things with, and returns its Rows.
 ENTRIES = {
     "steady-pass": steady_pass.measure,
+    "unwinding": unwinding.measure,
 }
 
 

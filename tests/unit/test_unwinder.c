@@ -246,6 +246,51 @@ static void new_thread_is_whole_and_its_parent_goes_on(void **state)
 	}
 }
 
+static void guess_past_a_leaf_without_rules_must_reach_the_root(void **state)
+{
+	const uint64_t code = 0x10000;
+	uint64_t words[2] = { 0 };
+	AUTO(module_unref) struct module *unread = NULL;
+	AUTO(address_space_deinit) struct address_space with_code = { 0 };
+	struct unwind_input input = { .space = &with_code,
+				      .memory = { 0x7000, (uint8_t *)words, sizeof(words) } };
+
+	(void)state;
+	assert_int_equal(module_new(0, "unread", -1, NULL, &unread), 0);
+	assert_int_equal(address_space_copy(&with_code, &space), 0);
+	assert_int_equal(address_space_map(&with_code, &(struct mapping){ code, code + 0x1000, 0, unread }),
+			 1);
+
+	for (uint64_t round = 0; round < 4; round++) {
+		const bool is_right = round < 2;
+
+		words[1] = is_right ? getauxval(AT_ENTRY) + 16 : code + 0x20;
+		registers_set(&input.registers, REGISTER_RETURN_ADDRESS, words[1]);
+		registers_set(&input.registers, REGISTER_PC, code);
+		registers_set(&input.registers, REGISTER_SP, 0x7000 + round % 2 * 8);
+		unwind(&input, &walked);
+		assert_int_equal(walked.is_whole, is_right);
+		assert_int_equal(walked.count, 1 + is_right);
+	}
+}
+
+static void dynamic_linker_entry_is_a_root(void **state)
+{
+	AUTO(module_unref) struct module *linker = NULL;
+	AUTO(address_space_deinit) struct address_space only_linker = { 0 };
+	struct unwind_input input = { .space = &only_linker, .initial_sp = 0x7000 };
+
+	(void)state;
+	assert_int_equal(module_new(0, "ld.so", -1, NULL, &linker), 0);
+	assert_int_equal(address_space_map(&only_linker, &(struct mapping){ 0x1000, 0x2000, 0, linker }), 1);
+	registers_set(&input.registers, REGISTER_PC, 0x1000);
+	for (uint64_t sp = 0x6fe0; sp <= 0x7010; sp += 8) {
+		registers_set(&input.registers, REGISTER_SP, sp);
+		unwind(&input, &walked);
+		assert_int_equal(walked.is_whole, sp == input.initial_sp);
+	}
+}
+
 static void random_stacks_do_no_harm(void **state)
 {
 	static uint64_t words[256];
@@ -363,6 +408,8 @@ int main(void)
 		cmocka_unit_test(missing_input_gives_a_true_prefix),
 		cmocka_unit_test(frame_pointers_lead_through_code_without_rules),
 		cmocka_unit_test(new_thread_is_whole_and_its_parent_goes_on),
+		cmocka_unit_test(guess_past_a_leaf_without_rules_must_reach_the_root),
+		cmocka_unit_test(dynamic_linker_entry_is_a_root),
 		cmocka_unit_test(random_stacks_do_no_harm),
 		cmocka_unit_test(every_instruction_finds_its_caller),
 	};
