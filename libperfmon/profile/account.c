@@ -147,6 +147,15 @@ static int gather_pooled(struct builder *builder)
 	return settle_sightings(builder, builder->pooled);
 }
 
+/* Without BPF a waiting thread shows no stack. One that runs much has mostly been preempted where it ran. */
+static bool is_busy(const struct builder *builder, size_t thread)
+{
+	const struct account_part *parts = builder->account->threads[thread].parts;
+
+	return min_u64(parts[PROFILE_RUNNING].ns, parts[PROFILE_RUNNABLE].ns) >=
+	       BRIEF_PERIODS * builder->profile->period_ns;
+}
+
 static struct account_evidence choose_evidence(const struct builder *builder, size_t thread,
 					       enum profile_state state)
 {
@@ -169,6 +178,8 @@ static struct account_evidence choose_evidence(const struct builder *builder, si
 		return own[state];
 	if (pooled[state].count > 0)
 		return pooled[state];
+	if (state == PROFILE_RUNNABLE && is_busy(builder, thread))
+		return own[PROFILE_RUNNING].count > 0 ? own[PROFILE_RUNNING] : unsampled;
 	if (state == PROFILE_RUNNING &&
 	    (profile->kind != PROFILE_WALL || ns >= BRIEF_PERIODS * profile->period_ns))
 		return unsampled;
