@@ -1,6 +1,7 @@
 /* One look at every target thread, whichever way it is taken. Passes run on a PET thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum pass_method {
@@ -23,6 +24,8 @@ struct pass_result {
 	enum pass_method method;
 	uint32_t threads;   /* captured */
 	uint32_t unsettled; /* of those, the ones without the stacks that were wanted: running, or torn */
+	/* The next pass may find that access ended just after this one, so later samples wait for it. */
+	bool holds_inbox;
 };
 
 /* A way to take passes. It submits its captures to the inbox before `run` returns. */

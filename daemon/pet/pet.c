@@ -21,6 +21,7 @@ struct pet {
 	int bell_fd;
 	pthread_t thread;
 	struct random random;
+	uint64_t held_ns; /* what the last pass left the inbox held at, or 0 */
 
 	pthread_mutex_t mutex;
 	pthread_cond_t changed;
@@ -112,16 +113,18 @@ static void record_pass(struct pet *pet, const struct turn *turn, const struct p
 static void take_turn(struct pet *pet, const struct turn *turn)
 {
 	const bool last = pet->subscribed == turn->leaving;
-	const uint32_t holder = slot_next(turn->request.due, 0);
+	const uint32_t holder = slot_next(turn->request.due ?: turn->leaving, 0);
 	struct pass_result result = { 0 };
 
 	pthread_mutex_unlock(&pet->mutex);
 	const uint64_t start_ns = clock_now_ns();
 	if (turn->request.due) {
-		inbox_hold(pet->inbox, holder, start_ns);
+		inbox_hold(pet->inbox, holder, pet->held_ns ?: start_ns);
 		pet->taker.run(pet->taker.context, &turn->request, &result);
-		inbox_hold(pet->inbox, holder, 0);
 	}
+	pet->held_ns = result.holds_inbox && !last ? start_ns : 0;
+	if (holder < SESSION_SLOTS)
+		inbox_hold(pet->inbox, holder, pet->held_ns);
 	const uint64_t end_ns = clock_now_ns();
 	if (last && pet->taker.rest)
 		pet->taker.rest(pet->taker.context);

@@ -31,6 +31,7 @@ void procfs_sampler_free(struct procfs_sampler *sampler)
 	if (!sampler)
 		return;
 
+	inbox_hold(sampler->context.config.inbox, sampler->context.config.slot, 0);
 	errand_runner_deinit(&sampler->context.runner);
 	batch_deinit(&sampler->context.batch);
 	watchlist_deinit(&sampler->watchlist);
@@ -53,6 +54,8 @@ static void run_pass(void *argument, const struct pass_request *request, struct 
 	const uint64_t session = context->lacks.session;
 
 	*result = (struct pass_result){ .method = context->config.suspend ? PASS_SUSPEND : PASS_PROCFS };
+	result->holds_inbox = !context->config.viewer.privileged && !context->config.hooks_attached &&
+			      request->period_ns != UINT64_MAX;
 	context->result = result;
 	context->started_ns = clock_now_ns();
 	context->fresh = request->fresh & session;

@@ -28,7 +28,7 @@ class Shares(WithoutBpf):
             for phase, spent in truth["phases"].items():
                 self.assertShare(stacks.under(phase), stacks, spent / truth["lifetime"])
         self.assertWholeOrMarked(profile.folded)
-        self.assertGreater(profile.folded.under("do_nanosleep_[k]").weight, 0)
+        self.assertGreater(profile.folded.under("hrtimer_nanosleep_[k]").weight, 0)
         self.assertMissing(profile.quality, "between two passes", "frame pointer")
         self.assertEqual(profile.quality["lost"], 0)
 

@@ -49,7 +49,7 @@ class EitherWay:
         threads = self.stacks("--suspend", "-p", workload.pid)["threads"]
         self.assertEqual({(row["state"], row["wait"]["kind"]) for row in threads}, {("blocked", "sleep")})
         [main] = [row for row in threads if row["tid"] == workload.pid]
-        self.assertIn("do_nanosleep", [frame["function"] for frame in main["frames"]])
+        self.assertIn("hrtimer_nanosleep", [frame["function"] for frame in main["frames"]])
         self.assertIn("f g main", " ".join(functions(main)))
         wait_until(lambda: workload.step()["interruptions"] == 3, "one interruption of each call")
 

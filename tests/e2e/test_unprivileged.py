@@ -59,9 +59,8 @@ class PrivateDaemon(KnownAnswers):
 class LittleRoom(KnownAnswers):
     def test_without_perf_events(self):
         self.start_daemon(uid=ALICE, wrapper=(workload_program("without_perf", ALICE),))
-        workload = self.start_workload("shares", 2000, uid=ALICE)
-        profile, truths = self.profile_to_end(workload, uid=ALICE)
-        self.assertStates(profile, truths)
+        profile = self.record("--", workload_program("shares", ALICE), 2000, uid=ALICE)
+        self.assertStates(profile, truths_of(profile))
         self.assertMissing(profile.quality, "On-CPU samples")
         if MAY_READ_MEMORY:
             self.assertGreater(profile.folded.under("sleep_phase").seconds, 1)
@@ -72,6 +71,6 @@ class LittleRoom(KnownAnswers):
             self.skipTest("needs kernel.perf_event_paranoid at 1 or 2")
         self.start_daemon(uid=ALICE, wrapper=("prlimit", "--memlock=0", "--nofile=256"))
         workload = self.start_workload("crowd", 200, 2, uid=ALICE)
-        profile = self.profile_briefly({"pids": [workload.pid]}, passes=10, uid=ALICE)
+        profile = self.record("-p", workload.pid, "-d", "0.3s", uid=ALICE)
         self.assertEqual(len(profile.threads), 201)
         self.assertRegex(" ".join(profile.quality["missing"]), "ulimit -[nl]")

@@ -20,6 +20,7 @@ struct watch {
 	uint64_t cpu_ns; /* while this stands and all is settled, nothing has happened */
 	bool settled;
 	uint64_t since_ns;
+	uint64_t captured_ns;  /* of its latest capture */
 	struct stamp stamp;    /* as last captured; its pid is 0 before that */
 	struct id_map threads; /* struct thread_memo, by id */
 	struct hangs *hangs;
@@ -63,7 +64,7 @@ int watch_pin(struct watch *watch, const struct target_task *task, enum target_k
 	return watch->named_threads_only ? memos_add(&watch->threads, task->tid) : 0;
 }
 
-static struct capture *add_recalled(const struct watch *watch, const struct thread_memo *memo,
+static struct capture *add_recalled(struct watch *watch, const struct thread_memo *memo,
 				    struct watch_context *context, enum capture_kind kind)
 {
 	struct capture capture = {
@@ -79,11 +80,12 @@ static struct capture *add_recalled(const struct watch *watch, const struct thre
 		.syscall = memo->syscall,
 	};
 
+	watch->captured_ns = capture.time_ns;
 	memcpy(capture.name, memo->name, sizeof(capture.name));
 	return batch_add_capture(&context->batch, &capture);
 }
 
-static void report_unchanged(const struct watch *watch, struct watch_context *context)
+static void report_unchanged(struct watch *watch, struct watch_context *context)
 {
 	ID_MAP_FOREACH(entry, &watch->threads) {
 		const struct thread_memo *memo = entry->pointer;
@@ -99,7 +101,7 @@ static void report_unchanged(const struct watch *watch, struct watch_context *co
 }
 
 /* Returns its capture, if one was due. Its final sums went with it. */
-static struct capture *end_thread(const struct watch *watch, struct thread_memo *memo,
+static struct capture *end_thread(struct watch *watch, struct thread_memo *memo,
 				  struct watch_context *context)
 {
 	struct capture *capture = memo->reported && !context->config.hooks_attached
@@ -115,15 +117,14 @@ static void end_threads(struct watch *watch, struct watch_context *context, uint
 	struct capture *last = NULL;
 
 	ID_MAP_FOREACH(entry, &watch->threads)
-		if (((struct thread_memo *)entry->pointer)->reported)
-			last = end_thread(watch, entry->pointer, context);
+		last = end_thread(watch, entry->pointer, context) ?: last;
 	if (last)
 		last->flags |= last_flags;
 	watch->stamp.pid = 0;
 }
 
 struct sweep {
-	const struct watch *watch;
+	struct watch *watch;
 	struct watch_context *context;
 };
 
@@ -167,6 +168,8 @@ static void accept_look(struct watch *watch, struct watch_context *context, stru
 {
 	VECTOR_FOREACH(memo, &look->threads)
 		*(struct thread_memo *)id_map_get(&watch->threads, memo->tid) = *memo;
+	BATCH_FOREACH(item, &look->batch)
+		watch->captured_ns = max_u64(watch->captured_ns, item->time_ns);
 	watch->stamp = look->stamp;
 	watch->lacks_user_stacks |= !look->order.copy_memory;
 
@@ -207,22 +210,28 @@ static int fill_look(struct look *look, const struct watch *watch, struct id_map
  * Plain perf samples carry no stamp, so the router judges them by the last that it has. It gets the one that
  * denies access, and nothing else, dated back to when access was last certain unless an execve lies between.
  */
-static void report_denial(const struct watch *watch, struct watch_context *context, const struct stamp *stamp)
+static void report_denial(struct watch *watch, struct watch_context *context, const struct stamp *stamp)
 {
-	const bool same_image = watch->stamp.pid && watch->stamp.exec_id == stamp->exec_id;
+	const bool same_image =
+		watch->stamp.pid && (!stamp->exec_id || watch->stamp.exec_id == stamp->exec_id);
 	const struct capture denial = {
 		.size = sizeof(denial),
 		.flags = CAPTURE_NOT_SAMPLED,
 		.kind = CAPTURE_PASS,
-		.time_ns = same_image && watch->since_ns ? watch->since_ns : clock_now_ns(),
+		.time_ns = same_image ? max_u64(watch->since_ns, watch->captured_ns) : clock_now_ns(),
 		.sessions = slot_bit(context->config.slot),
 		.stamp = *stamp,
 		.tid = watch->pid,
 		.syscall = -1,
 	};
 
-	if (watch->since_ns && !viewer_may_see(&context->config.viewer, stamp))
-		batch_add_capture(&context->batch, &denial);
+	if (!watch->since_ns || viewer_may_see(&context->config.viewer, stamp))
+		return;
+	batch_add_capture(&context->batch, &denial);
+
+	/* The router now ends the threads. Their exits would bring it the old stamp again. */
+	ID_MAP_FOREACH(entry, &watch->threads)
+		((struct thread_memo *)entry->pointer)->reported &= !same_image;
 }
 
 /* Returns an enum look_outcome, or a negative errno. */
