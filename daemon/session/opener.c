@@ -83,13 +83,16 @@ static void job_run(void *argument)
 	struct open_job *job = argument;
 	char range[64];
 
-	snprintf(range, sizeof(range), "map_files/%" PRIx64 "-%" PRIx64, job->start, job->end);
-	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, range)) ||
-	    accept_if_mapped(job, open_in_proc(job->mapper.tid, "exe")))
+	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, "exe")))
 		return;
 
 	AUTO(fd_close) int live_root_fd = open_in_proc(job->mapper.tid, "root");
 	if (accept_if_mapped(job, open_in_root(live_root_fd, job->path)))
+		return;
+
+	/* Not first: it waits for the process's mmap lock, and the file system would get the blame. */
+	snprintf(range, sizeof(range), "map_files/%" PRIx64 "-%" PRIx64, job->start, job->end);
+	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, range)))
 		return;
 	for (size_t i = 0; i < job->root_count; i++)
 		if (accept_if_mapped(job, open_in_root(job->root_fds[i], job->path)))
