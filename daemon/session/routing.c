@@ -29,6 +29,12 @@ static void learn_stamp(struct process *process, struct capture *capture)
 	if (!stamp->initial_sp && (capture->flags & CAPTURE_KERNEL_ONLY) &&
 	    !(capture->flags & CAPTURE_IN_EXEC))
 		stamp->flags |= known->flags & STAMP_DUMPABLE;
+	/* Exec renames the thread a moment before its exec id changes. */
+	if ((capture->flags & CAPTURE_IN_EXEC) && capture->kind != CAPTURE_EXEC && known->process_name[0] &&
+	    strncmp(stamp->process_name, known->process_name, CAPTURE_NAME_BYTES) != 0) {
+		memcpy(stamp->process_name, known->process_name, CAPTURE_NAME_BYTES);
+		memcpy(capture->name, known->process_name, CAPTURE_NAME_BYTES);
+	}
 	stamp->initial_sp = stamp->initial_sp ?: known->initial_sp;
 	stamp->mount_namespace = stamp->mount_namespace ?: known->mount_namespace;
 	stamp->parent_pid = known->parent_pid ?: stamp->parent_pid;
