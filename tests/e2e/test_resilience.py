@@ -81,10 +81,15 @@ class Crowds(KnownAnswers):
         self.start_daemon()
         workload = self.start_workload("crowd", 5000, 10)
         tids = set(thread_status(workload.pid))
-        profile = self.profile_briefly({"pids": [workload.pid]}, passes=100)
+        recording = self.start_recording(target={"pids": [workload.pid]})
+        # A thread's recorded life begins when the first pass reaches it.
+        recording.call("SampleNow")
+        [session] = self.daemon.call("ListSessions")["sessions"]
+        recording.wait_for_passes(100)
+        profile = recording.stop()
 
         self.assertEqual(sorted(row["tid"] for row in profile.threads), sorted(tids))
-        duration = profile.report["durationSeconds"]
+        duration = profile.report["durationSeconds"] - session["elapsedNs"] / 1e9
         shortest = min(sum(row["seconds"].values()) for row in profile.threads)
         self.assertGreater(shortest, 0.97 * duration)
         idle = profile.folded.thread("idle")
