@@ -106,6 +106,13 @@ class WithDaemon(TestCase):
             self.assertIn(f"cannot write {path}", result.stderr)
         self.assertEqual(self.files(), ["profile.perfmon"])
 
+    def test_a_full_disk_keeps_the_old_file(self):
+        self.out.write_text("precious")
+        command = self.client_command("record", "-p", self.start_workload("sleepers").pid)
+        result = self.run_program("prlimit", "--fsize=500", *command, status=1)
+        self.assertIn("cannot write profile.perfmon: File too large", result.stderr)
+        self.assertEqual(self.out.read_text(), "precious")
+
     def test_a_killed_daemon_leaves_both_files(self):
         self.out.write_text("precious")
         client = self.start_recording_client("-p", self.start_workload("sleepers").pid)
@@ -155,7 +162,8 @@ class WithDaemon(TestCase):
         self.assertNotIn("\033", text)
 
     def test_call(self):
-        self.assertIn("io.perfmond.Profiler", json.loads(self.client("call", "org.varlink.service.GetInfo").stdout)["interfaces"])
+        info = json.loads(self.client("call", "org.varlink.service.GetInfo").stdout)
+        self.assertIn("io.perfmond.Profiler", info["interfaces"])
         self.assertIn("MethodNotFound", self.client("call", "Nothing", status=1).stderr)
         settings = {"target": {"pids": [self.start_workload("sleepers").pid]}, "durationSeconds": 0.05}
         replies = self.client("call", "Record", json.dumps(settings)).stdout.splitlines()
@@ -178,8 +186,10 @@ class PrivateDaemon(TestCase):
 
     def test_it_is_found_on_the_path(self):
         alone = shutil.copy(program("perfmon-client"), self.folder)
-        self.assertIn("cannot run perfmond", self.run_program(alone, "sessions", env={"PATH": "/absent"}, status=1).stderr)
-        self.assertEqual(self.run_program(alone, "sessions", env={"PATH": program("perfmond").parent}).stdout, "no sessions\n")
+        missing = self.run_program(alone, "sessions", env={"PATH": "/absent"}, status=1)
+        self.assertIn("cannot run perfmond", missing.stderr)
+        found = self.run_program(alone, "sessions", env={"PATH": program("perfmond").parent})
+        self.assertEqual(found.stdout, "no sessions\n")
 
     def test_ctrl_c_on_a_terminal(self):
         sleepers = self.start_workload("sleepers")

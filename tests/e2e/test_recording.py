@@ -103,6 +103,13 @@ class ShortReport(RecordingCase):
         self.assertRegex(text, r"\nworker-\* x2 +2\.00 s .* 100%\n +100% blocked +main > a\n")
         self.assertRegex(text, r"\nio2 +1\.00 s")
 
+    def test_light_stacks_add_up_under_their_caller(self):
+        functions = ["hot", *(f"light{at}" for at in range(200))]
+        path = self.recording(["t"], functions=functions, times=[(0, 0, 0, 0), (0, 1000, 1000, 0)],
+                              samples=[(0, 0)] * 300 + [(0, at) for at in range(1, 201)])
+        text = self.client("report", path).stdout
+        self.assertRegex(text, r"\n +60% running +main > hot\n +40% running +main > \.\.\.\n\nhottest: 60% hot\n")
+
     def test_it_fits_a_screen(self):
         names = [f"{first}{second}" * 20 for first in "abcdefgh" for second in "abcdefgh"]
         lines = self.client("report", self.sleepers(names, functions=["f" * 300])).stdout.splitlines()
