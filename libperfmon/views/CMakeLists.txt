@@ -3,6 +3,7 @@ add_library(perfmon_views STATIC
   folded.c
   gist.c
   groups.c
+  hot_spots.c
   outline.c
   quality.c
   report_json.c

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define LONG_NAME_BYTES 32
+#define LONGEST_CYCLE 12
 
 /* These lists hold shell patterns, and end in NULL. */
 static const char *const start_up[] = {
@@ -78,8 +79,8 @@ static struct frames without_scheduler(struct frames frames)
 	return frames;
 }
 
-/* Adds the word in `scratch`, unless it repeats the last one. */
-static int add_step(struct gist *gist)
+/* Adds the word in `scratch`. If it is among the last `cycle` steps, the recursion since is dropped. */
+static int add_step(struct gist *gist, size_t cycle)
 {
 	uint32_t word = 0;
 
@@ -87,15 +88,18 @@ static int add_step(struct gist *gist)
 	    interner_add(&gist->words, gist->scratch.data, gist->scratch.size, &word) < 0)
 		return -ENOMEM;
 	buffer_clear(&gist->scratch);
-	if (gist->steps.count > 0 && gist->steps.items[gist->steps.count - 1] == word)
-		return 0;
+	for (size_t back = 0; back < cycle && back < gist->steps.count; back++)
+		if (gist->steps.items[gist->steps.count - 1 - back] == word) {
+			gist->steps.count -= back;
+			return 0;
+		}
 	return VECTOR_PUSH(&gist->steps, word);
 }
 
 static int add_word(struct gist *gist, const char *word)
 {
 	buffer_append_text(&gist->scratch, word);
-	return add_step(gist);
+	return add_step(gist, 1);
 }
 
 /* Empties the brackets of a long C++ or Rust name. */
@@ -121,12 +125,16 @@ static int add_frames(struct gist *gist, struct frames frames)
 	for (size_t i = 0; i < frames.count; i++) {
 		const struct profile_frame *frame = frame_at(frames, i);
 
+		/* On the way, a frame without a name tells only that the stack enters its file. */
+		if (!frame->named && i > 0 && i + 1 < frames.count &&
+		    frame->module == frame_at(frames, i - 1)->module)
+			continue;
 		if (frame->named || frame->module == PROFILE_NONE)
 			append_short_name(&gist->scratch, label_at(frames, i));
 		else
 			buffer_printf(&gist->scratch, "(%s)",
 				      profile_module_name(gist->profile, frame->module));
-		if (add_step(gist) < 0)
+		if (add_step(gist, frame->named ? LONGEST_CYCLE : 1) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -146,7 +154,7 @@ static int add_kernel_step(struct gist *gist, struct frames kernel, enum profile
 	const char *name = label_at(kernel, index);
 	const char *system_call = strncmp(name, "__", 2) == 0 ? strstr(name, "_sys_") : NULL;
 	buffer_printf(&gist->scratch, "[%s]", system_call ? system_call + 1 : name);
-	return add_step(gist);
+	return add_step(gist, 1);
 }
 
 int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)

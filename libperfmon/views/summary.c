@@ -1,7 +1,11 @@
 /* The short report. */
+#include <stdio.h>
+#include <string.h>
+
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "views/groups.h"
+#include "views/hot_spots.h"
 #include "views/outline.h"
 #include "views/views.h"
 
@@ -120,17 +124,32 @@ static int lay_out(struct summary *summary, const struct account *account, size_
 	return r < 0 ? r : share_out_rows(summary, rows - summary->shown);
 }
 
+/* The only program, or else the one that the target names. NULL if there is neither. */
+static const struct profile_process *leading_process(const struct summary *summary)
+{
+	const char *target = text_member(summary->profile->header, "target");
+
+	if (summary->shown > 0 && !summary->groups.several_programs)
+		return profile_process_of(summary->profile, summary->groups.list.items[0].thread);
+	VECTOR_FOREACH(process, &summary->profile->processes) {
+		char words[sizeof("pid -2147483648")];
+
+		snprintf(words, sizeof(words), "pid %d", process->pid);
+		if (strcmp(words, target) == 0)
+			return process;
+	}
+	return NULL;
+}
+
 static void append_title(const struct summary *summary)
 {
+	const struct profile_process *process = leading_process(summary);
 	const struct profile *profile = summary->profile;
 	struct buffer *out = summary->out;
 
 	text_set_color(out, summary->style, TEXT_BOLD);
 	buffer_append_text(out, profile->kind == PROFILE_CPU ? "CPU time of " : "Wall time of ");
-	if (summary->shown > 0 && !summary->groups.several_programs) {
-		const struct profile_process *process =
-			profile_process_of(profile, summary->groups.list.items[0].thread);
-
+	if (process) {
 		text_append_fitted(out, profile_text(profile, process->name), NAME_COLUMNS);
 		buffer_append_text(out, ", ");
 	}
@@ -270,6 +289,7 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 	struct summary summary = { .out = out, .profile = profile, .style = style, .gist.profile = profile };
 	AUTO(buffer_deinit) struct buffer footer = { 0 };
 
+	hot_spots_append(&footer, profile, account, max_u64(style->columns, MIN_COLUMNS));
 	view_quality(&footer, profile->quality, profile->elapsed_ns, style);
 	if (footer.failed || groups_build(&summary.groups, profile, account) < 0 ||
 	    lay_out(&summary, account, count_rows(&footer, style->columns)) < 0) {

@@ -1,0 +1,76 @@
+#include "views/hot_spots.h"
+
+#include "base/arithmetic.h"
+#include "base/id_map.h"
+#include "views/gist.h"
+#include "views/text.h"
+
+#define HEAD "hottest: "
+#define MAX_WORD_COLUMNS 32
+#define PERCENT_COLUMNS 7 /* ", 100% " */
+
+DEFINE_AUTO_VALUE(struct gist, gist_deinit)
+
+/* Adds up running time by the last word of each stack. */
+static int add_up(struct gist *gist, const struct account *account, struct id_map *ns_by_word,
+		  uint64_t *ret_total_ns)
+{
+	AUTO(account_weights_deinit) struct account_weights weights = { 0 };
+	AUTO(free) uint32_t *one_group = calloc(account->thread_count + 1, sizeof(uint32_t));
+
+	if (!one_group || account_weigh(account, one_group, &weights) < 0)
+		return -ENOMEM;
+
+	VECTOR_FOREACH(weight, &weights) {
+		if (weight->state != PROFILE_RUNNING)
+			continue;
+		*ret_total_ns = saturating_add(*ret_total_ns, weight->ns);
+		if (weight->stack < 0 || gist->profile->samples.count == 0)
+			continue;
+		if (gist_of_stack(gist, weight->stack, weight->state) < 0)
+			return -ENOMEM;
+
+		struct id_map_entry *entry =
+			id_map_ensure(ns_by_word, gist->steps.items[gist->steps.count - 1]);
+		if (!entry)
+			return -ENOMEM;
+		entry->number = saturating_add(entry->number, weight->ns);
+	}
+	return 0;
+}
+
+static struct id_map_entry *heaviest(const struct id_map *ns_by_word)
+{
+	struct id_map_entry *best = NULL;
+
+	ID_MAP_FOREACH(entry, ns_by_word)
+		if (!best || entry->number > best->number ||
+		    (entry->number == best->number && entry->key < best->key))
+			best = entry;
+	return best;
+}
+
+void hot_spots_append(struct buffer *out, const struct profile *profile, const struct account *account,
+		      size_t columns)
+{
+	AUTO(gist_deinit) struct gist gist = { .profile = profile };
+	AUTO(id_map_deinit) struct id_map ns_by_word = { 0 };
+	uint64_t total_ns = 0;
+	size_t used = sizeof(HEAD);
+	bool started = false;
+
+	out->failed |= add_up(&gist, account, &ns_by_word, &total_ns) < 0;
+	for (struct id_map_entry *spot; (spot = heaviest(&ns_by_word)) && spot->number > total_ns / 100;
+	     spot->number = 0) {
+		const char *word = interner_get(&gist.words, (uint32_t)spot->key, NULL);
+
+		used += PERCENT_COLUMNS + min_u64(text_columns(word), MAX_WORD_COLUMNS);
+		if (used > columns)
+			break;
+		buffer_printf(out, "%s%.0f%% ", started ? ", " : HEAD,
+			      100 * (double)spot->number / (double)total_ns);
+		text_append_fitted(out, word, MAX_WORD_COLUMNS);
+		started = true;
+	}
+	buffer_append_text(out, started ? "\n" : "");
+}
