@@ -19,7 +19,8 @@ def run(entry):
     try:
         return entry(case)
     finally:
-        case.doCleanups()
+        if not case.doCleanups():
+            sys.exit("Something that the entry started died, or would not stop.")
 
 
 def main():
