@@ -17,7 +17,9 @@ add_library(perfmond_worker STATIC
   tracer.c
   worker.c)
 target_include_directories(perfmond_worker PUBLIC ..)
-target_compile_definitions(perfmond_worker PRIVATE $<$<BOOL:$<LOWER_CASE:${PERFMOND_SANITIZE}>>:PERFMOND_SANITIZED>)
+if(PERFMOND_SANITIZE)
+  target_compile_definitions(perfmond_worker PRIVATE PERFMOND_SANITIZED)
+endif()
 target_link_libraries(perfmond_worker PUBLIC perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)
 
 # The daemon's end of it.

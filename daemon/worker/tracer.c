@@ -7,7 +7,7 @@
 /* What a cached address holds, beside the index of its name. */
 #define IS_OWN_HOOK (UINT64_C(1) << 32)
 
-_Static_assert(CAPTURE_REGISTERS == REGISTER_COUNT && CAPTURE_REGISTER_SP == REGISTER_SP,
+_Static_assert(sizeof(((struct capture *)0)->registers) == REGISTER_COUNT * sizeof(uint64_t),
 	       "captures number registers as the unwinder does");
 
 void tracer_deinit(struct tracer *tracer)

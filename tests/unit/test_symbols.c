@@ -306,6 +306,13 @@ const char *__asan_default_options(void)
 	return "allocator_may_return_null=1:max_allocation_size_mb=64";
 }
 
+/* libelf 0.188 leaks a section that it reads and then rejects. test_unwinder checks that we release files. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libelf.so";
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {

@@ -134,14 +134,14 @@ static void stack_past_the_limit_is_truncated(void **state)
 static KEPT void on_signal(int number)
 {
 	(void)number;
-	recurse(2); /* NOLINT(bugprone-signal-handler,cert-sig30-c): the signal comes only from raise */
+	recurse(2);
 	NO_TAIL_CALL();
 }
 
 static void signal_frame_leads_on_to_the_root(void **state)
 {
 	(void)state;
-	signal(SIGUSR1, on_signal);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, NULL);
 	raise(SIGUSR1);
 	assert_whole_and_as_libdw_says();
 	assert_int_equal(count_frames_of("on_signal"), 1);

@@ -13,6 +13,8 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "worker/account.h"
+#include "worker/collector.h"
+#include "worker/rows.h"
 #include "worker_driver.h"
 
 static struct own_stack own;
@@ -307,6 +309,30 @@ static void accounts_never_fall_or_outgrow_a_life(void **state)
 	}
 }
 
+static void rows_past_the_limit_are_counted(void **state)
+{
+	static const struct trace trace;
+	const struct catalog_process process = { .id = 1 };
+	struct capture sample = capture_of(CAPTURE_SAMPLE, 101, INT64_MAX, CAPTURE_RUNNING, 0);
+	struct collector *collector;
+
+	(void)state;
+	sample.weight = INT64_MAX;
+	assert_int_equal(collector_new(&(struct message_begin){ .kind = OUTPUT_CPU }, &(struct cursor){ 0 },
+				       &collector),
+			 0);
+	for (int chunk = 0; chunk < 2; chunk++) {
+		AUTO(buffer_deinit) struct buffer output = { 0 };
+
+		for (int left = chunk == 0 ? ROWS_MAX_BYTES / 40 : 1; left > 0; left--)
+			assert_int_equal(collector_add(collector, &process, &sample, &trace), 0);
+		assert_int_equal(collector_flush(collector, &(struct message_flush){ 0 }, &output), 0);
+		assert_in_range(output.size, 1, ROWS_MAX_BYTES + 4096);
+		assert_int_equal(((struct message_output *)output.data)->counts.overflow > 0, chunk == 0);
+	}
+	collector_free(collector);
+}
+
 #define WORKER_TEST(test) cmocka_unit_test_setup_teardown(test, driver_start, driver_stop)
 
 int main(void)
@@ -320,6 +346,7 @@ int main(void)
 		WORKER_TEST(successor_numbers_on_and_sessions_stay_apart),
 		WORKER_TEST(stack_without_a_user_side_is_truncated_except_in_exec),
 		WORKER_TEST(malformed_message_ends_the_worker),
+		cmocka_unit_test(rows_past_the_limit_are_counted),
 		cmocka_unit_test(accounts_never_fall_or_outgrow_a_life),
 	};
 
