@@ -29,7 +29,7 @@ static int send_begin(struct conduit *conduit)
 			    (contents.user_stack ? CONTENT_USER_STACK : 0U),
 		.start_ns = conduit->start_ns,
 		.tables = conduit->tables,
-		.resume_ns = conduit->flushed_ns,
+		.resume_ns = conduit->failures ? max_u64(conduit->flushed_ns, conduit->start_ns) : 0,
 	};
 
 	for (uint32_t id = 0; id < conduit->ended_threads.size; id++) {

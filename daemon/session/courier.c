@@ -105,10 +105,11 @@ static void send_file(struct courier *courier, uint32_t worker, const struct map
 		files_close(&courier->files, file, FILE_UNTRIED);
 }
 
-static void send_mappings(struct courier *courier, uint32_t worker, struct process *process, uint32_t tid,
+static void send_mappings(struct courier *courier, uint32_t worker, struct process *process,
 			  uint64_t sessions)
 {
-	const struct mapper mapper = { tid, process->stamp.uid, process->stamp.mount_namespace };
+	const struct mapper mapper = { process->live_tid, process->stamp.uid,
+				       process->stamp.mount_namespace };
 	const size_t count = process->space.mappings.count;
 	AUTO(free) struct message_mapping *rows = calloc(count + 1, sizeof(*rows));
 	if (!rows)
@@ -166,7 +167,7 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 	if (!(process->has_mappings & slot_bit(worker)) &&
 	    (message.sessions & courier->wanting_user_stacks) &&
 	    (capture->valid_registers || capture->kind == CAPTURE_PASS))
-		send_mappings(courier, worker, process, capture->tid, message.sessions);
+		send_mappings(courier, worker, process, message.sessions);
 
 	outbox_push(&recipient->outbox, MESSAGE_CAPTURE, &message, sizeof(message), capture, capture->size,
 		    -1);

@@ -37,6 +37,7 @@ struct process {
 
 	/* The newest. Until a capture has brought one it is STAMP_PID_ONLY, and holds what else is known. */
 	struct stamp stamp;
+	uint32_t live_tid; /* the thread through which /proc is most likely to show it */
 	struct buffer command;
 	struct address_space space;
 	bool command_known;

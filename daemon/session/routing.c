@@ -89,11 +89,7 @@ static void take_survey(struct routing *routing, struct process *process, const 
 	struct courier *courier = &routing->courier;
 	AUTO(survey_deinit) struct survey survey = { 0 };
 
-	int r = survey_take(&courier->opener.runner, capture->tid, &survey);
-	if (r == -ESRCH && capture->tid != process->stamp.pid)
-		r = survey_take(&courier->opener.runner, process->stamp.pid, &survey);
-	if (r == -ESRCH && capture->tid != process->stamp.pid)
-		return;
+	int r = survey_take(&courier->opener.runner, process->stamp.pid, capture->tid, &survey);
 
 	/* Each attempt that hangs leaves a helper behind. */
 	if (r == -ETIMEDOUT)
@@ -106,6 +102,7 @@ static void take_survey(struct routing *routing, struct process *process, const 
 	if (r < 0 || !is_same_image(process, &survey.stamp))
 		return;
 
+	process->live_tid = survey.tid;
 	if (process->stamp.flags & STAMP_PID_ONLY) {
 		process->stamp = survey.stamp;
 		process->stamp.flags = STAMP_PID_ONLY;
@@ -165,12 +162,13 @@ static void dispatch(struct routing *routing, struct process *process, struct ca
 	if (!workers)
 		return;
 
+	process->live_tid = capture->tid;
 	if (needs_survey(process, capture))
 		take_survey(routing, process, capture);
 	if (!process->announced && !(capture->flags & CAPTURE_KERNEL_ONLY))
-		opener_keep_root(
-			&routing->courier.opener,
-			&(struct mapper){ capture->tid, process->stamp.uid, process->stamp.mount_namespace });
+		opener_keep_root(&routing->courier.opener,
+				 &(struct mapper){ process->live_tid, process->stamp.uid,
+						   process->stamp.mount_namespace });
 	SLOT_FOREACH(worker, workers)
 		courier_deliver(&routing->courier, worker, process, capture);
 }

@@ -292,8 +292,10 @@ static void advance(struct session *session)
 	uint64_t wake_ns = UINT64_MAX;
 
 	update_summary(session);
-	if (session->state == SESSION_STARTING && is_served(session, &session->pass))
+	if (session->state == SESSION_STARTING && is_served(session, &session->pass)) {
+		conduit_sweep(&session->conduit, 0);
 		session->state = SESSION_RUNNING;
+	}
 	if (now_ns >= session->tick_ns)
 		tick(session, now_ns);
 	if (session->state == SESSION_RUNNING)

@@ -8,11 +8,14 @@
 
 #include "base/clock.h"
 #include "pet/stamp.h"
+#include "task_files.h"
 
 #define PATIENCE_NS (100 * NS_PER_MS)
+#define THREADS_TRIED 8
 #define MAPS_MAX_BYTES ((size_t)32 << 20)
 
 struct survey_job {
+	uint32_t pid;
 	uint32_t tid;
 	int result;
 	struct survey survey;
@@ -64,15 +67,33 @@ static void read_command(uint32_t tid, struct buffer *command)
 		buffer_append(command, text, (size_t)size);
 }
 
+static int read_through(uint32_t tid, struct survey *survey)
+{
+	buffer_clear(&survey->maps);
+	buffer_clear(&survey->command);
+	survey->tid = tid;
+
+	int r = read_maps(tid, &survey->maps);
+	if (r < 0)
+		return r;
+	read_command(tid, &survey->command);
+	return stamp_read(tid, true, &survey->stamp);
+}
+
 static void job_run(void *argument)
 {
 	struct survey_job *job = argument;
+	AUTO(id_list_deinit) struct id_list threads = { 0 };
 
-	job->result = read_maps(job->tid, &job->survey.maps);
-	if (job->result < 0)
+	job->result = read_through(job->tid, &job->survey);
+	if (job->result != -ESRCH)
 		return;
-	read_command(job->tid, &job->survey.command);
-	job->result = stamp_read(job->tid, true, &job->survey.stamp);
+
+	AUTO(fd_close) int tasks_fd = tasks_open(job->pid);
+	if (tasks_fd < 0 || id_list_read(&threads, tasks_fd) < 0)
+		return;
+	for (size_t i = 0; job->result == -ESRCH && i < threads.ids.count && i < THREADS_TRIED; i++)
+		job->result = read_through(threads.ids.items[i], &job->survey);
 }
 
 static void job_free(void *argument)
@@ -83,7 +104,7 @@ static void job_free(void *argument)
 	free(job);
 }
 
-int survey_take(struct errand_runner *runner, uint32_t tid, struct survey *ret)
+int survey_take(struct errand_runner *runner, uint32_t pid, uint32_t tid, struct survey *ret)
 {
 	static const struct errand errand = { .run = job_run,
 					      .discard = job_free,
@@ -92,6 +113,7 @@ int survey_take(struct errand_runner *runner, uint32_t tid, struct survey *ret)
 	if (!job)
 		return -ENOMEM;
 
+	job->pid = pid;
 	job->tid = tid;
 	int r = errand_run(runner, &errand, job);
 	if (r == -ETIMEDOUT)

@@ -8,6 +8,7 @@
 #include "stacks/address_space.h"
 
 struct survey {
+	uint32_t tid;       /* that it was read through */
 	struct buffer maps; /* the executable lines of /proc/PID/maps */
 	struct buffer command;
 	struct stamp stamp; /* read last, so it tells whether the rest is of the image expected */
@@ -16,8 +17,9 @@ struct survey {
 void survey_deinit(struct survey *survey);
 DEFINE_AUTO_VALUE(struct survey, survey_deinit)
 
-/* -ESRCH if the thread has gone, -ETIMEDOUT if reading hangs. */
-int survey_take(struct errand_runner *runner, uint32_t tid, struct survey *ret);
+/* Reads through `tid` or, if that has exited, another thread. -ESRCH if the process has gone, -ETIMEDOUT if
+ * reading hangs. */
+int survey_take(struct errand_runner *runner, uint32_t pid, uint32_t tid, struct survey *ret);
 
 /* Maps what the survey lists over `space`. Returns 1 if that changed it, 0 if not, or a negative errno. */
 int survey_apply(struct survey *survey, struct files *files, struct address_space *space);

@@ -188,6 +188,7 @@ int collector_forget_process(struct collector *collector, uint64_t process_id, u
 
 int collector_sweep(struct collector *collector, uint64_t since_ns)
 {
+	collector->timeline.in_first_pass = false;
 	ID_MAP_FOREACH(process_entry, &collector->roster.processes) {
 		const struct roster_process *process = process_entry->pointer;
 

@@ -145,7 +145,7 @@ struct message_begin {
 
 /*
  * Every live thread of the session has been captured since `since_ns`. Any other has gone unnoticed, and
- * ends where it was last heard of.
+ * ends where it was last heard of. The first of these marks the end of the session's first pass.
  */
 struct message_sweep {
 	struct message message;

@@ -21,6 +21,7 @@ void timeline_init(struct timeline *timeline, struct rows *rows, struct output_c
 		.rows = rows,
 		.counts = counts,
 		.start_ns = begin->start_ns,
+		.in_first_pass = begin->resume_ns == 0,
 		.has_spans = begin->kind == OUTPUT_WALL,
 	};
 	TAILQ_INIT(&timeline->unsettled);
@@ -162,6 +163,12 @@ void timeline_open(struct timeline *timeline, struct roster_thread *thread, cons
 
 	if (capture->flags & CAPTURE_HAS_TIMES)
 		before_ns = min_u64(before_ns, capture->running_ns);
+
+	/* The first pass takes a while to get round. A thread that it finds blocked counts as so from the
+	 * start. */
+	if (timeline->in_first_pass && capture->kind == CAPTURE_PASS &&
+	    span_state_of(capture->state) == SPAN_BLOCKED)
+		before_ns = UINT64_MAX;
 	account_init(&thread->account, saturating_sub(in_session(timeline, capture->time_ns), before_ns));
 	write_times(timeline, thread);
 }

@@ -136,9 +136,9 @@ static void thread_in_one_place_is_one_span(void **state)
 		"[{'id':0,'pid':100,'uid':7,'name':'service','commandLine':['serve','--name=\\'x\\'']}]");
 	driver_expect(driver, "threads", "[{'id':0,'process':0,'tid':101,'name':'service'}]");
 	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[0]}");
-	driver_expect(driver, "spans", "{'thread':[0],'startNs':[100],'state':[2],'stack':[0]}");
+	driver_expect(driver, "spans", "{'thread':[0],'startNs':[0],'state':[2],'stack':[0]}");
 	driver_expect(driver, "times",
-		      "{'thread':[0,0],'timeNs':[100,500],'runningNs':[0,4],'runnableNs':[0,0]}");
+		      "{'thread':[0,0],'timeNs':[0,500],'runningNs':[0,4],'runnableNs':[0,0]}");
 
 	driver_flush(driver, 0, 700);
 	assert_int_equal(json_object_size(driver->json), 0);

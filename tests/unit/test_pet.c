@@ -1,0 +1,175 @@
+/* The PET's schedule, the access rule, and helper threads that hang. */
+#include <semaphore.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "errand.h"
+#include "pet/access.h"
+#include "pet/cost.h"
+#include "pet/schedule.h"
+
+#define PERIOD_NS (10 * NS_PER_MS)
+
+static void test_ticks_keep_their_rate_and_cover_every_phase(void **state)
+{
+	struct schedule schedule = { .period_ns = PERIOD_NS };
+	struct random random = { 1 };
+	uint32_t by_phase[10] = { 0 };
+	const uint64_t ticks = 100000;
+
+	(void)state;
+	for (uint64_t i = 0; i < ticks; i++) {
+		const uint64_t start_ns = schedule.due_ns + random_between(&random, 0, NS_PER_MS);
+		const struct schedule_slip slip =
+			schedule_advance(&schedule, start_ns, start_ns + NS_PER_MS, &random);
+
+		assert_false(slip.overrun);
+		assert_int_equal(slip.late_ticks, 0);
+		by_phase[schedule.due_ns % PERIOD_NS / NS_PER_MS]++;
+	}
+	assert_in_range(schedule.due_ns / ticks, PERIOD_NS * 99 / 100, PERIOD_NS * 101 / 100);
+	for (size_t i = 0; i < 10; i++)
+		assert_in_range(by_phase[i], ticks * 9 / 100, ticks * 11 / 100);
+}
+
+static void test_an_overrun_is_followed_by_a_whole_period_and_its_ticks_are_counted(void **state)
+{
+	struct schedule schedule = { .period_ns = PERIOD_NS };
+	struct random random = { 2 };
+
+	(void)state;
+	const struct schedule_slip slip = schedule_advance(&schedule, 0, 35 * NS_PER_MS, &random);
+	assert_true(slip.overrun);
+	assert_int_equal(slip.late_ticks, 3);
+	assert_int_equal(schedule.due_ns, 45 * NS_PER_MS);
+}
+
+static void test_the_thread_always_rests_a_millisecond(void **state)
+{
+	struct schedule schedule = { .period_ns = 100 * NS_PER_US };
+	struct random random = { 3 };
+
+	(void)state;
+	for (int i = 0; i < 10000; i++) {
+		const uint64_t end_ns = schedule.due_ns + random_between(&random, 0, 3 * NS_PER_MS);
+
+		schedule_advance(&schedule, schedule.due_ns, end_ns, &random);
+		assert_true(schedule.due_ns >= end_ns + NS_PER_MS);
+	}
+}
+
+static void test_the_hook_is_for_many_threads_on_a_quiet_machine(void **state)
+{
+	(void)state;
+	assert_true(cost_favours_hook(10000, PERIOD_NS, 20000, false));
+	assert_false(cost_favours_hook(4, PERIOD_NS, 100, false));
+	assert_false(cost_favours_hook(200, PERIOD_NS, 1000000, true));
+}
+
+static void test_access(void **state)
+{
+	const struct viewer user = { .uid = 1000, .gid = 100, .user_namespace = 7 };
+	const struct viewer root = { .privileged = true };
+	const uint32_t plain = STAMP_UNIFORM_IDS | STAMP_DUMPABLE;
+	const struct {
+		bool visible;
+		struct stamp stamp;
+	} cases[] = {
+		{ true, { .uid = 1000, .gid = 100, .user_namespace = 7, .flags = plain } },
+		{ false, { .uid = 1001, .gid = 100, .user_namespace = 7, .flags = plain } },
+		{ false, { .uid = 1000, .gid = 101, .user_namespace = 7, .flags = plain } },
+		{ false, { .uid = 1000, .gid = 100, .user_namespace = 7, .flags = STAMP_DUMPABLE } },
+		{ false, { .uid = 1000, .gid = 100, .user_namespace = 7, .flags = STAMP_UNIFORM_IDS } },
+		{ false,
+		  { .uid = 1000, .gid = 100, .user_namespace = 7, .flags = plain, .capabilities = 1 } },
+		{ false, { .uid = 1000, .gid = 100, .user_namespace = 7, .flags = plain | STAMP_PID_ONLY } },
+		/* A container of the user's, one of another's, and the namespace above the user's own. */
+		{ true,
+		  { .user_namespace = 8,
+		    .user_namespace_parent = 7,
+		    .user_namespace_owner = 1000,
+		    .flags = plain } },
+		{ false,
+		  { .uid = 1000,
+		    .gid = 100,
+		    .user_namespace = 8,
+		    .user_namespace_parent = 7,
+		    .flags = plain } },
+		{ false,
+		  { .uid = 1000,
+		    .gid = 100,
+		    .user_namespace = 6,
+		    .user_namespace_owner = 1000,
+		    .flags = plain } },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+		assert_int_equal(viewer_may_see(&user, &cases[i].stamp), cases[i].visible);
+		assert_true(viewer_may_see(&root, &cases[i].stamp));
+	}
+}
+
+struct gate {
+	sem_t open;
+	sem_t discarded;
+};
+
+static void wait_at_gate(void *job)
+{
+	sem_wait(&((struct gate *)job)->open);
+}
+
+static void leave_gate(void *job)
+{
+	sem_post(&((struct gate *)job)->discarded);
+}
+
+static void spin_for_long(void *job)
+{
+	for (uint64_t until_ns = clock_now_ns() + 30 * NS_PER_MS; clock_now_ns() < until_ns;)
+		*(bool *)job = true;
+}
+
+static void test_a_helper_that_hangs_is_replaced_and_a_busy_one_is_waited_for(void **state)
+{
+	const struct errand hanging = { .run = wait_at_gate,
+					.discard = leave_gate,
+					.patience_ns = NS_PER_MS };
+	const struct errand busy = { .run = spin_for_long, .patience_ns = 10 * NS_PER_MS };
+	struct errand_runner runner = { 0 };
+	static struct gate gate;
+	bool ran = false;
+
+	(void)state;
+	sem_init(&gate.open, 0, 0);
+	sem_init(&gate.discarded, 0, 0);
+	assert_int_equal(errand_run(&runner, &hanging, &gate), -ETIMEDOUT);
+	assert_int_equal(errand_run(&runner, &busy, &ran), 0);
+	assert_true(ran);
+
+	assert_int_equal(sem_trywait(&gate.discarded), -1);
+	sem_post(&gate.open);
+	assert_int_equal(sem_wait(&gate.discarded), 0);
+	errand_runner_deinit(&runner);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_ticks_keep_their_rate_and_cover_every_phase),
+		cmocka_unit_test(test_an_overrun_is_followed_by_a_whole_period_and_its_ticks_are_counted),
+		cmocka_unit_test(test_the_thread_always_rests_a_millisecond),
+		cmocka_unit_test(test_the_hook_is_for_many_threads_on_a_quiet_machine),
+		cmocka_unit_test(test_access),
+		cmocka_unit_test(test_a_helper_that_hangs_is_replaced_and_a_busy_one_is_waited_for),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
