@@ -19,6 +19,11 @@ void registers_from_perf(const uint64_t *values, struct capture *capture);
 /* `size_bytes` is what ptrace wrote. A 32-bit thread yields its stack pointer and program counter only. */
 void registers_from_ptrace(const uint64_t *set, size_t size_bytes, struct capture *capture);
 
+#define SYSCALL_ARGUMENTS 6
+
+/* Adds the registers that carry a 64-bit thread's arguments. vfork() keeps its return address in one. */
+void registers_add_arguments(const uint64_t *arguments, struct capture *capture);
+
 static inline void registers_set_position(uint64_t sp, uint64_t pc, struct capture *capture)
 {
 	capture->registers[CAPTURE_REGISTER_SP] = sp;

@@ -31,4 +31,12 @@ void registers_from_ptrace(const uint64_t *set, size_t size_bytes, struct captur
 	capture->flags |= CAPTURE_COMPAT;
 }
 
+void registers_add_arguments(const uint64_t *arguments, struct capture *capture)
+{
+	for (size_t i = 0; i < SYSCALL_ARGUMENTS; i++) {
+		capture->registers[i] = arguments[i];
+		capture->valid_registers |= 1ULL << i;
+	}
+}
+
 #endif

@@ -43,4 +43,14 @@ void registers_from_ptrace(const uint64_t *set, size_t size_bytes, struct captur
 	capture->valid_registers = CAPTURE_ALL_REGISTERS;
 }
 
+void registers_add_arguments(const uint64_t *arguments, struct capture *capture)
+{
+	static const uint8_t numbers[SYSCALL_ARGUMENTS] = { 5, 4, 1, 10, 8, 9 };
+
+	for (size_t i = 0; i < SYSCALL_ARGUMENTS; i++) {
+		capture->registers[numbers[i]] = arguments[i];
+		capture->valid_registers |= 1ULL << numbers[i];
+	}
+}
+
 #endif

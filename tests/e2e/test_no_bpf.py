@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -67,6 +68,14 @@ class Targets(WithoutBpf):
         later = shell.step()["pid"]
         recording.wait_for_passes(10)
         self.assertEqual(recording.stop().pids, {shell.pid, later})
+
+    def test_parent_of_a_vfork_has_a_whole_stack(self):
+        if platform.machine() != "x86_64":
+            self.skipTest("/proc does not show the link register")
+        workload = self.start_workload("unstoppable")
+        wait_until(lambda: thread_status(workload.pid)[workload.pid]["State"][0] == "D", "the vfork")
+        [main] = self.stacks("-t", workload.pid)["threads"]
+        self.assertIn("hold_still main", " ".join(frame["function"] for frame in main["frames"]))
 
     def test_thread_user_and_all(self):
         alpha, omega = self.start_workload("alpha", uid=ALICE), self.start_workload("omega", uid=BOB)

@@ -1,12 +1,10 @@
 /*
  * unstoppable
  *
- * The main thread waits in hold_still for a child that shares its memory, as after vfork, where nothing but
+ * The main thread waits in hold_still for the child of a vfork, where nothing but
  * SIGKILL reaches it. "epoll" waits in a call that fails with EINTR if the thread is ever stopped. At the end
  * of the input the child exits, and the main thread prints how often that has happened.
  */
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 
@@ -25,18 +23,14 @@ FRAME void *wait_in_epoll(void *unused)
 	return unused;
 }
 
-static int child(void *unused)
-{
-	(void)unused;
-	await_end();
-	return 0;
-}
-
 FRAME void hold_still(void)
 {
-	static _Alignas(16) char stack[65536];
-
-	require(clone(child, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, NULL) > 0, "clone");
+	/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+	if (vfork() == 0) {
+		await_end();
+		_exit(0);
+	}
+	/* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
 }
 
 int main(void)

@@ -60,9 +60,14 @@ static enum look_outcome identify(struct look *look)
 
 static bool owner_is_unchanged(struct look *look)
 {
+	struct task_stat leader;
 	struct stamp after;
 
+	/* Whoever sees everything needs only the same image, which one file shows. */
 	expect_within(look, LOOK_PATIENCE_NS);
+	if (look->order.viewer.privileged && task_stat_read(look->tasks_fd, look->order.pid, &leader) == 0 &&
+	    leader.initial_sp == look->stamp.initial_sp)
+		return true;
 	return stamp_read_at(look->tasks_fd, look->order.pid, true, &after) == 0 &&
 	       stamp_same_owner(&look->stamp, &after);
 }

@@ -49,17 +49,18 @@ int user_position_read(int tasks_fd, uint32_t tid, struct capture *capture)
 	if (at == text)
 		return -EAGAIN;
 
-	/* The two come last, after the arguments if there are any. */
-	uint64_t sp = 0;
-	uint64_t pc = 0;
-	while (at[0] == ' ' && at[1] == '0') {
-		sp = pc;
-		pc = strtoull(at, &at, 16);
-	}
-	if (sp && pc) {
-		capture->syscall = (int32_t)number;
-		registers_set_position(sp, pc, capture);
-	}
+	/* The arguments, if it is in a system call, then the stack pointer and the program counter. */
+	uint64_t values[SYSCALL_ARGUMENTS + 2];
+	size_t count = 0;
+	while (count < ARRAY_LENGTH(values) && at[0] == ' ')
+		values[count++] = strtoull(at, &at, 16);
+	if (count < 2 || !values[count - 2] || !values[count - 1])
+		return 0;
+
+	capture->syscall = (int32_t)number;
+	registers_set_position(values[count - 2], values[count - 1], capture);
+	if (count == ARRAY_LENGTH(values) && !(capture->flags & CAPTURE_COMPAT))
+		registers_add_arguments(values, capture);
 	return 0;
 }
 
