@@ -65,7 +65,7 @@ def main(pid: int, seconds: float) -> None:
 
     profile = Profile()
     settings = {"target": {"pids": [pid]}, "durationSeconds": seconds}
-    for reply in call("io.perfmond.Profiler.Record", settings, more=True):
+    for reply in call("io.perfmond.profiler.Record", settings, more=True):
         profile.add(reply["chunk"])
 
     # Names come from other programs; !r keeps them from steering the terminal.

@@ -8,7 +8,7 @@ pid=${1:?usage: client.sh PID}
 socket=${PERFMON_SOCKET:-/run/perfmond/perfmond.sock}
 
 # The end of the input ends the call. The reply ends in a NUL.
-jq -cn --argjson pid "$pid" '{method: "io.perfmond.Profiler.Stacks", parameters: {target: {pids: [$pid]}}}' |
+jq -cn --argjson pid "$pid" '{method: "io.perfmond.profiler.Stacks", parameters: {target: {pids: [$pid]}}}' |
 	socat -t 30 - "UNIX-CONNECT:$socket" |
 	tr -d '\0' |
 	jq -rn 'input |

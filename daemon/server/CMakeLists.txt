@@ -18,5 +18,5 @@ add_library(perfmond_methods STATIC
   profiler_session.c
   profiler_settings.c
 )
-embed_file(perfmond_methods profiler_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.Profiler.varlink)
+embed_file(perfmond_methods profiler_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.profiler.varlink)
 target_link_libraries(perfmond_methods PUBLIC perfmond_server perfmond_session)

@@ -201,7 +201,7 @@ static const struct method methods[] = {
 	{ "Stacks", stacks, PARAMETER_NAMES(PROFILER_SNAPSHOT_PARAMETERS), false },
 };
 
-const struct interface profiler_interface = { "io.perfmond.Profiler", profiler_description, methods,
+const struct interface profiler_interface = { "io.perfmond.profiler", profiler_description, methods,
 					      ARRAY_LENGTH(methods) };
 
 int profiler_new(struct sessions *sessions, struct profiler **ret)

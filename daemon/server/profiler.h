@@ -1,4 +1,4 @@
-/* The methods of io.perfmond.Profiler. The daemon's start-up owns the object, which outlives the server. */
+/* The methods of io.perfmond.profiler. The daemon's start-up owns the object, which outlives the server. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* Reads a session's settings from a call of io.perfmond.Profiler, and pins its target. */
+/* Reads a session's settings from a call of io.perfmond.profiler, and pins its target. */
 #pragma once
 
 #include "server/parameters.h"

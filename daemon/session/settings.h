@@ -8,13 +8,13 @@
 #include "ring/target.h"
 #include "worker/message.h"
 
-#define ERROR_NO_SUCH_PROCESS "io.perfmond.Profiler.NoSuchProcess"
-#define ERROR_ACCESS_DENIED "io.perfmond.Profiler.AccessDenied"
-#define ERROR_NO_SUCH_SESSION "io.perfmond.Profiler.NoSuchSession"
-#define ERROR_WRONG_STATE "io.perfmond.Profiler.WrongState"
-#define ERROR_LIMIT_EXCEEDED "io.perfmond.Profiler.LimitExceeded"
-#define ERROR_UNSUPPORTED "io.perfmond.Profiler.Unsupported"
-#define ERROR_FAILED "io.perfmond.Profiler.Failed"
+#define ERROR_NO_SUCH_PROCESS "io.perfmond.profiler.NoSuchProcess"
+#define ERROR_ACCESS_DENIED "io.perfmond.profiler.AccessDenied"
+#define ERROR_NO_SUCH_SESSION "io.perfmond.profiler.NoSuchSession"
+#define ERROR_WRONG_STATE "io.perfmond.profiler.WrongState"
+#define ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
+#define ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
+#define ERROR_FAILED "io.perfmond.profiler.Failed"
 
 struct session_settings {
 	enum output_kind kind;

@@ -117,7 +117,7 @@ static int add_rules(scmp_filter_ctx filter)
 		SCMP_SYS(mremap),          SCMP_SYS(madvise),       SCMP_SYS(getrandom),  SCMP_SYS(sysinfo),
 		SCMP_SYS(restart_syscall), SCMP_SYS(clock_gettime), SCMP_SYS(exit_group), SCMP_SYS(fstat),
 	};
-	const struct scmp_arg_cmp own_socket = SCMP_A0(SCMP_CMP_EQ, WORKER_SOCKET_FD);
+	const struct scmp_arg_cmp own_socket = SCMP_A0(SCMP_CMP_EQ, WORKER_SOCKET_FD, 0);
 
 	int r = allow(filter, calls, ARRAY_LENGTH(calls));
 	if (r == 0)
@@ -130,7 +130,7 @@ static int add_rules(scmp_filter_ctx filter)
 				     SCMP_A3(SCMP_CMP_MASKED_EQ, MAP_ANONYMOUS, MAP_ANONYMOUS));
 	if (r == 0)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
-				     SCMP_A1(SCMP_CMP_EQ, F_GETFD));
+				     SCMP_A1(SCMP_CMP_EQ, F_GETFD, 0));
 	/* Some versions of glibc make fstat of this, which also takes a path. libelf does without. */
 	if (r == 0 && !SANITIZED)
 		r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(newfstatat), 0);

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 struct error {
-	const char *name;   /* a string literal, such as "io.perfmond.Profiler.NoSuchProcess" */
+	const char *name;   /* a string literal, such as "io.perfmond.profiler.NoSuchProcess" */
 	char parameter[64]; /* for InvalidParameter: the parameter's path, such as "target.pids" */
 	char cause[512];
 	char remedy[256];

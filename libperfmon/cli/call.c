@@ -6,7 +6,7 @@
 static void print_help(void)
 {
 	fputs("Calls a Varlink method with a JSON object as its parameters, and prints each reply as a\n"
-	      "line of JSON. A METHOD without a dot belongs to io.perfmond.Profiler.\n"
+	      "line of JSON. A METHOD without a dot belongs to io.perfmond.profiler.\n"
 	      "\n"
 	      "Examples:\n"
 	      "  perfmon-client call org.varlink.service.GetInfo\n"

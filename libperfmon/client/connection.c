@@ -13,7 +13,7 @@
 #include "varlink/output.h"
 
 #define DEFAULT_TIMEOUT_MS 10000
-#define DEFAULT_INTERFACE "io.perfmond.Profiler."
+#define DEFAULT_INTERFACE "io.perfmond.profiler."
 #define MAX_REPLY_BYTES (2 * PROFILE_MAX_CHUNK_BYTES)
 
 struct perfmon_client {

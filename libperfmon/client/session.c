@@ -112,8 +112,8 @@ int perfmon_session_stop(struct perfmon_session *session, struct perfmon_error *
 
 	int r = control(session, "StopSession", json_object(), &failure);
 	/* The session may have ended by itself while its last chunks were on their way. */
-	if (r < 0 && (strcmp(perfmon_error_name(failure), "io.perfmond.Profiler.NoSuchSession") == 0 ||
-		      strcmp(perfmon_error_name(failure), "io.perfmond.Profiler.WrongState") == 0))
+	if (r < 0 && (strcmp(perfmon_error_name(failure), "io.perfmond.profiler.NoSuchSession") == 0 ||
+		      strcmp(perfmon_error_name(failure), "io.perfmond.profiler.WrongState") == 0))
 		r = 0;
 	if (r < 0 && error)
 		*error = MOVE(failure);

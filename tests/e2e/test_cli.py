@@ -163,7 +163,7 @@ class WithDaemon(TestCase):
 
     def test_call(self):
         info = json.loads(self.client("call", "org.varlink.service.GetInfo").stdout)
-        self.assertIn("io.perfmond.Profiler", info["interfaces"])
+        self.assertIn("io.perfmond.profiler", info["interfaces"])
         self.assertIn("MethodNotFound", self.client("call", "Nothing", status=1).stderr)
         settings = {"target": {"pids": [self.start_workload("sleepers").pid]}, "durationSeconds": 0.05}
         replies = self.client("call", "Record", json.dumps(settings)).stdout.splitlines()

@@ -135,7 +135,7 @@ class Descriptors(TestCase):
             self.start_daemon(wrapper=["prlimit", f"--nofile={limit}"])
             connections = [self.connect() for _ in range(150)]
             refusal = connections[-1].receive()
-            self.assertEqual(refusal["error"], "io.perfmond.Profiler.LimitExceeded")
+            self.assertEqual(refusal["error"], "io.perfmond.profiler.LimitExceeded")
             self.assertIn("out of file descriptors", refusal["parameters"]["cause"])
             self.assertEqual(connections[0].call(GET_INFO)["product"], "perfmond")
 

@@ -102,7 +102,7 @@ class Rules(ProtocolCase):
 class BadInput(ProtocolCase):
     def assertClosedWith(self, connection, error, cause):
         reply = connection.receive()
-        self.assertEqual(reply["error"], f"io.perfmond.Profiler.{error}")
+        self.assertEqual(reply["error"], f"io.perfmond.profiler.{error}")
         self.assertIn(cause, reply["parameters"]["cause"])
         self.assertTrue(reply["parameters"]["remedy"])
         self.assertIsNone(connection.receive())
@@ -266,7 +266,7 @@ class RudeClients(ProtocolCase):
         held = [self.connect(ALICE) for _ in range(1024)]
         self.assertServed(held[-1])
         refusal = self.connect(ALICE).receive()
-        self.assertEqual(refusal["error"], "io.perfmond.Profiler.LimitExceeded")
+        self.assertEqual(refusal["error"], "io.perfmond.profiler.LimitExceeded")
         self.assertIn("1024 connections", refusal["parameters"]["cause"])
         self.assertServed(self.connect(BOB))
 

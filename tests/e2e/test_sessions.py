@@ -1,4 +1,4 @@
-"""io.perfmond.Profiler's methods: their parameters, and a session's life."""
+"""io.perfmond.profiler's methods: their parameters, and a session's life."""
 
 import fcntl
 import socket

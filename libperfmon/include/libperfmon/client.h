@@ -39,7 +39,7 @@ PERFMON_API void perfmon_client_free(struct perfmon_client *client);
 PERFMON_API int perfmon_client_fd(const struct perfmon_client *client);
 
 /*
- * Calls a method and waits for its reply. A name without a dot belongs to io.perfmond.Profiler. `parameters`
+ * Calls a method and waits for its reply. A name without a dot belongs to io.perfmond.profiler. `parameters`
  * is a JSON object, or NULL. The reply's parameters are valid until the client is next used; `ret_reply` may
  * be NULL. Returns -EREMOTEIO if the daemon refused the call.
  */

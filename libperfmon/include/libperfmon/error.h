@@ -15,7 +15,7 @@ struct perfmon_error;
 
 /* These accept NULL, which stands for "out of memory", and never return it. The text is the error's. */
 
-/* Stable, such as "io.perfmond.Profiler.NoSuchProcess". */
+/* Stable, such as "io.perfmond.profiler.NoSuchProcess". */
 PERFMON_API const char *perfmon_error_name(const struct perfmon_error *error);
 PERFMON_API const char *perfmon_error_cause(const struct perfmon_error *error);
 /* Empty if none is known. */

@@ -53,7 +53,7 @@ func describe(ctx context.Context, connection *varlink.Connection, output *json.
 
 func record(ctx context.Context, connection *varlink.Connection, pid int, output *json.Encoder) {
 	parameters := map[string]any{"target": map[string]any{"pids": []int{pid}}, "durationSeconds": 0.5}
-	receive, err := connection.Send(ctx, "io.perfmond.Profiler.Record", parameters, varlink.More)
+	receive, err := connection.Send(ctx, "io.perfmond.profiler.Record", parameters, varlink.More)
 	check(err)
 
 	for flags := uint64(varlink.Continues); flags&varlink.Continues != 0; {

@@ -6,7 +6,7 @@ import socket
 
 from .process import PATIENCE_SECONDS
 
-INTERFACE = "io.perfmond.Profiler"
+INTERFACE = "io.perfmond.profiler"
 
 
 class VarlinkError(Exception):
@@ -17,7 +17,7 @@ class VarlinkError(Exception):
 
 
 class Connection:
-    """A method name without a dot belongs to io.perfmond.Profiler. `socket` is there for raw bytes."""
+    """A method name without a dot belongs to io.perfmond.profiler. `socket` is there for raw bytes."""
 
     def __init__(self, path, uid=None):
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
