@@ -16,8 +16,18 @@
 #define PATIENCE_NS (500 * NS_PER_MS)
 #define FIRST_PENALTY_NS (10 * NS_PER_SECOND)
 #define ROOTS_TRIED 4
+#define CULPRIT_THREAD (UINT64_C(1) << 63)
+
+/* In the order in which they are tried. */
+enum route {
+	ROUTE_LIVE_PATH,
+	ROUTE_MAP_FILES, /* waits for the process's mmap lock */
+	ROUTE_OTHER_ROOTS,
+	ROUTES,
+};
 
 struct open_job {
+	enum route route;
 	struct mapper mapper;
 	uint64_t start;
 	uint64_t end;
@@ -78,29 +88,41 @@ static int open_in_root(int root_fd, const char *path)
 	return root_fd < 0 ? -1 : (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 }
 
-static void job_run(void *argument)
+static void try_live_path(struct open_job *job)
 {
-	struct open_job *job = argument;
-	char range[64];
-
 	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, "exe")))
 		return;
 
-	AUTO(fd_close) int live_root_fd = open_in_proc(job->mapper.tid, "root");
-	if (accept_if_mapped(job, open_in_root(live_root_fd, job->path)))
-		return;
+	AUTO(fd_close) int root_fd = open_in_proc(job->mapper.tid, "root");
+	accept_if_mapped(job, open_in_root(root_fd, job->path));
+}
 
-	/* Not first: it waits for the process's mmap lock, and the file system would get the blame. */
+static void try_map_files(struct open_job *job)
+{
+	char range[64];
+
 	snprintf(range, sizeof(range), "map_files/%" PRIx64 "-%" PRIx64, job->start, job->end);
-	if (accept_if_mapped(job, open_in_proc(job->mapper.tid, range)))
-		return;
+	accept_if_mapped(job, open_in_proc(job->mapper.tid, range));
+}
+
+static void try_other_roots(struct open_job *job)
+{
 	for (size_t i = 0; i < job->root_count; i++)
 		if (accept_if_mapped(job, open_in_root(job->root_fds[i], job->path)))
 			return;
 
 	AUTO(fd_close) int own_root_fd = open("/", O_PATH | O_CLOEXEC);
-	if (!accept_if_mapped(job, open_in_root(own_root_fd, job->path)))
-		job->fd = own_root_fd < 0 ? -EMFILE : -ENOENT;
+	if (!accept_if_mapped(job, open_in_root(own_root_fd, job->path)) && own_root_fd < 0)
+		job->fd = -EMFILE;
+}
+
+static void job_run(void *argument)
+{
+	static void (*const attempts[ROUTES])(struct open_job *) = { try_live_path, try_map_files,
+								     try_other_roots };
+	struct open_job *job = argument;
+
+	attempts[job->route](job);
 }
 
 static void job_free(void *argument)
@@ -116,7 +138,7 @@ static void job_free(void *argument)
 static const struct errand open_errand = { .run = job_run, .discard = job_free, .patience_ns = PATIENCE_NS };
 
 static struct open_job *job_new(struct opener *opener, const struct mapper *mapper,
-				const struct mapping *mapping)
+				const struct mapping *mapping, enum route route)
 {
 	const struct file *file = mapping->file;
 	const size_t path_bytes = strlen(file->path) + 1;
@@ -124,52 +146,55 @@ static struct open_job *job_new(struct opener *opener, const struct mapper *mapp
 	if (!job)
 		return NULL;
 
-	*job = (struct open_job){ .mapper = *mapper,
+	*job = (struct open_job){ .route = route,
+				  .mapper = *mapper,
 				  .start = mapping->start,
 				  .end = mapping->end,
 				  .device = file->device,
 				  .inode = file->inode,
-				  .fd = -1 };
+				  .fd = -ENOENT };
 	memcpy(job->path, file->path, path_bytes);
-	for (size_t i = 0; i < OPENER_MAX_ROOTS && job->root_count < ROOTS_TRIED; i++)
+	for (size_t i = 0;
+	     route == ROUTE_OTHER_ROOTS && i < OPENER_MAX_ROOTS && job->root_count < ROOTS_TRIED; i++)
 		if (opener->roots[i].open && opener->roots[i].mount_namespace == mapper->mount_namespace)
 			job->root_fds[job->root_count++] = fcntl(opener->roots[i].fd, F_DUPFD_CLOEXEC, 0);
 	return job;
 }
 
-/* The device's entry, else the one that is least needed. */
-static struct hung_device *hung_entry(struct opener *opener, uint64_t device)
+/* The culprit's entry, else the one that is least needed. */
+static struct hang *hang_entry(struct opener *opener, uint64_t culprit)
 {
-	struct hung_device *oldest = &opener->hung[0];
+	struct hang *oldest = &opener->hangs[0];
 
-	for (size_t i = 0; i < OPENER_MAX_HUNG_DEVICES; i++) {
-		if (opener->hung[i].device == device)
-			return &opener->hung[i];
-		if (opener->hung[i].until_ns < oldest->until_ns)
-			oldest = &opener->hung[i];
+	for (size_t i = 0; i < OPENER_MAX_HANGS; i++) {
+		if (opener->hangs[i].culprit == culprit)
+			return &opener->hangs[i];
+		if (opener->hangs[i].until_ns < oldest->until_ns)
+			oldest = &opener->hangs[i];
 	}
 	return oldest;
 }
 
-int opener_open(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
-		struct stat *ret_status)
+/* One file system or process that hangs must not cost everyone a wait for each of its files. */
+static int open_by_route(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
+			 enum route route, struct stat *ret_status)
 {
-	/* One file system that hangs must not cost everyone a wait for each of its files. */
-	const uint64_t device = ((const struct file *)mapping->file)->device;
-	struct hung_device *hung = hung_entry(opener, device);
-	if (hung->device == device && clock_now_ns() < hung->until_ns)
+	const uint64_t culprit = route == ROUTE_MAP_FILES ? CULPRIT_THREAD | mapper->tid
+							  : ((const struct file *)mapping->file)->device;
+	struct hang *hang = hang_entry(opener, culprit);
+	if (hang->culprit == culprit && clock_now_ns() < hang->until_ns)
 		return -ETIMEDOUT;
 
-	struct open_job *job = job_new(opener, mapper, mapping);
+	struct open_job *job = job_new(opener, mapper, mapping, route);
 	if (!job)
 		return -ENOMEM;
 
 	int r = errand_run(&opener->runner, &open_errand, job);
 	if (r == -ETIMEDOUT) {
 		const uint64_t penalty_ns =
-			max_u64(hung->device == device ? 4 * hung->penalty_ns : 0, FIRST_PENALTY_NS);
+			max_u64(hang->culprit == culprit ? 4 * hang->penalty_ns : 0, FIRST_PENALTY_NS);
 
-		*hung = (struct hung_device){ device, clock_now_ns() + penalty_ns, penalty_ns };
+		*hang = (struct hang){ culprit, clock_now_ns() + penalty_ns, penalty_ns };
 		return r;
 	}
 	if (r == 0) {
@@ -177,6 +202,16 @@ int opener_open(struct opener *opener, const struct mapper *mapper, const struct
 		r = MOVE_FD(job->fd);
 	}
 	job_free(job);
+	return r;
+}
+
+int opener_open(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
+		struct stat *ret_status)
+{
+	int r = -ENOENT;
+
+	for (enum route route = 0; r == -ENOENT && route < ROUTES; route++)
+		r = open_by_route(opener, mapper, mapping, route, ret_status);
 	return r;
 }
 

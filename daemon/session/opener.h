@@ -11,7 +11,7 @@
 #include "stacks/address_space.h"
 
 #define OPENER_MAX_ROOTS 32
-#define OPENER_MAX_HUNG_DEVICES 16
+#define OPENER_MAX_HANGS 16
 
 struct opener {
 	struct errand_runner runner;
@@ -23,11 +23,11 @@ struct opener {
 		uint64_t inode;
 		uint64_t used_ns;
 	} roots[OPENER_MAX_ROOTS];
-	struct hung_device {
-		uint64_t device;
+	struct hang {
+		uint64_t culprit; /* a device or a thread */
 		uint64_t until_ns;
 		uint64_t penalty_ns;
-	} hung[OPENER_MAX_HUNG_DEVICES];
+	} hangs[OPENER_MAX_HANGS];
 };
 
 /* A thread of the process that has the mapping. */
