@@ -12,7 +12,7 @@ function(workload name source)
   target_link_libraries(workload_${name} PRIVATE Threads::Threads)
 endfunction()
 
-foreach(name contend crowd leader_gone lock_holder lockstep relay secretive shares sleepers spawner unstoppable without_perf sweep)
+foreach(name contend crowd leader_gone lock_holder lockstep relay secretive shares sleepers spawner unstoppable without_perf without_pid_translation sweep)
   workload(${name} ${name})
 endforeach()
 
