@@ -9,6 +9,7 @@ add_library(perfmond_threads STATIC errand.c task_files.c thread.c)
 target_link_libraries(perfmond_threads PUBLIC perfmon_base Threads::Threads)
 
 add_subdirectory(bpf)
+add_subdirectory(pmu)
 add_subdirectory(worker)
 add_subdirectory(ring)
 add_subdirectory(pet)

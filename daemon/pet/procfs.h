@@ -6,8 +6,8 @@
 
 #include "pet/access.h"
 #include "pet/pass.h"
+#include "pmu/target.h"
 #include "ring/inbox.h"
-#include "ring/target.h"
 
 struct procfs_config {
 	uint32_t slot;

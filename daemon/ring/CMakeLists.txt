@@ -1,6 +1,5 @@
 add_library(perfmond_ring STATIC
   batch.c
-  cpus.c
   dither.c
   drain.c
   inbox.c
@@ -15,4 +14,4 @@ add_library(perfmond_ring STATIC
   sideband.c
   triggers.c
 )
-target_link_libraries(perfmond_ring PUBLIC perfmond_threads perfmond_bpf)
+target_link_libraries(perfmond_ring PUBLIC perfmond_pmu perfmond_bpf)

@@ -4,7 +4,7 @@
 #include <bpf/libbpf.h>
 #include <string.h>
 
-#include "ring/cpus.h"
+#include "pmu/cpus.h"
 #include "ring/sideband.h"
 
 #define RING_BYTES ((size_t)2 << 20)

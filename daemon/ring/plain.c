@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "bpf/control.h"
-#include "ring/cpus.h"
+#include "pmu/cpus.h"
 #include "ring/dither.h"
 #include "ring/plain_record.h"
 #include "ring/plain_tasks.h"
@@ -79,12 +79,6 @@ static void collect(struct drain_source *source, struct batch *batch)
 static bool is_refusal(int error)
 {
 	return error == -EACCES || error == -EPERM;
-}
-
-static bool is_clock(const struct perf_event_attr *attr)
-{
-	return attr->type == PERF_TYPE_SOFTWARE &&
-	       (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
 static bool is_refused(struct perf_event_attr attr, pid_t pid, uint32_t cpu)
@@ -211,7 +205,7 @@ static int open_events(struct plain_sampler *sampler, const struct plain_config 
 		attr.exclude_kernel = attr.exclude_hv = 1;
 	sampler->per_cpu = !(named && task_events_fit(target, cpus.cpus.count)) &&
 			   !is_refused(attr, -1, cpus.cpus.items[0]);
-	attr.exclude_idle |= is_clock(&attr);
+	attr.exclude_idle |= event_is_clock(&attr);
 	sideband_enable(&attr);
 
 	r = open_largest_rings(sampler, &cpus, config->contents, &attr);
@@ -223,7 +217,7 @@ static int open_events(struct plain_sampler *sampler, const struct plain_config 
 	sampler->format = (struct plain_format){
 		.sample_type = attr.sample_type,
 		.sessions = slot_bit(config->slot),
-		.clock_period_ns = is_clock(&attr) && !attr.freq ? attr.sample_period : 0,
+		.clock_period_ns = event_is_clock(&attr) && !attr.freq ? attr.sample_period : 0,
 		.flags = sampler->per_cpu || !named ? CAPTURE_UNFILTERED : 0,
 	};
 	note_gaps(sampler, config, &attr);

@@ -6,8 +6,8 @@
 
 #include <linux/perf_event.h>
 
+#include "pmu/target.h"
 #include "ring/drain.h"
-#include "ring/target.h"
 
 struct plain_config {
 	uint32_t slot;

@@ -3,8 +3,8 @@
 
 #include <linux/perf_event.h>
 
+#include "pmu/target.h"
 #include "ring/batch.h"
-#include "ring/target.h"
 
 void plain_record_request(struct perf_event_attr *attr, struct sample_contents contents,
 			  uint32_t stack_bytes);

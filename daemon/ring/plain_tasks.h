@@ -7,8 +7,8 @@
 #include <linux/perf_event.h>
 
 #include "base/vector.h"
+#include "pmu/target.h"
 #include "ring/ring.h"
-#include "ring/target.h"
 
 /* The budget is a quarter of the daemon's descriptor limit, and at most this. */
 #define TASK_EVENTS_MAX 8192

@@ -2,7 +2,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "base/arithmetic.h"
 
@@ -22,13 +21,6 @@ struct lost_notice {
 	uint64_t id;
 	uint64_t count;
 };
-
-int event_open(const struct perf_event_attr *attr, pid_t pid, uint32_t cpu, int group_fd)
-{
-	long fd = syscall(SYS_perf_event_open, attr, pid, (int)cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
-
-	return fd < 0 ? negative_errno() : (int)fd;
-}
 
 static int open_and_map(struct ring *ring, struct perf_event_attr attr, pid_t pid, uint32_t cpu,
 			size_t size_bytes)

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/cleanup.h"
+#include "pmu/perf_event.h"
 
 /* What a ring's reader has missed since it last read. */
 struct ring_losses {
@@ -15,9 +15,6 @@ struct ring_losses {
 };
 
 struct ring;
-
-/* perf_event_open() with close-on-exec: a descriptor or a negative errno. */
-int event_open(const struct perf_event_attr *attr, pid_t pid, uint32_t cpu, int group_fd);
 
 /*
  * Opens an event with a ring of `size_bytes`, a power of two, or less where locked memory is short. It

@@ -60,13 +60,29 @@ static int read_target(const struct parameters *call, const struct caller *calle
 	return all ? 0 : read_tasks(&parameters, pids ? "pids" : "tids", caller, target, error);
 }
 
-/* The target comes last, so that nothing is pinned for a call that is wrong anyway. */
-static int read_common(const struct parameters *parameters, const struct peer *peer,
-		       struct session_settings settings, struct session_settings *ret, struct error *error)
+int profiler_read_target(const struct parameters *parameters, const struct peer *peer,
+			 struct target *ret_target, struct viewer *ret_viewer, struct error *error)
 {
 	const struct viewer credentials = { .uid = peer->uid,
 					    .gid = peer->gid,
 					    .privileged = peer->privileged };
+	AUTO(caller_deinit) struct caller caller = caller_find(credentials, (uint32_t)peer->pid, peer->pidfd);
+	struct target target = { 0 };
+
+	int r = read_target(parameters, &caller, &target, error);
+	if (r < 0) {
+		target_deinit(&target);
+		return r;
+	}
+	*ret_target = target;
+	*ret_viewer = caller.viewer;
+	return 0;
+}
+
+/* The target comes last, so that nothing is pinned for a call that is wrong anyway. */
+static int read_common(const struct parameters *parameters, const struct peer *peer,
+		       struct session_settings settings, struct session_settings *ret, struct error *error)
+{
 	uint32_t contents = UINT32_MAX;
 
 	if (parameters_enum_set(parameters, "contents", PARAMETER_NAMES("state", "kernelStack", "userStack"),
@@ -77,15 +93,11 @@ static int read_common(const struct parameters *parameters, const struct peer *p
 		return error_invalid(error, "suspend",
 				     "suspend is for wall profiles: a CPU profile stops nothing");
 
-	AUTO(caller_deinit) struct caller caller = caller_find(credentials, (uint32_t)peer->pid, peer->pidfd);
-	int r = read_target(parameters, &caller, &settings.target, error);
-	if (r < 0) {
-		target_deinit(&settings.target);
+	int r = profiler_read_target(parameters, peer, &settings.target, &settings.viewer, error);
+	if (r < 0)
 		return r;
-	}
 
-	settings.viewer = caller.viewer;
-	settings.client_pid = caller.pid;
+	settings.client_pid = (uint32_t)peer->pid;
 	settings.contents.kernel_stack = contents & (1U << CONTENT_INDEX_KERNEL_STACK);
 	settings.contents.user_stack = contents & (1U << CONTENT_INDEX_USER_STACK);
 	*ret = settings;

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "pet/access.h"
-#include "ring/target.h"
+#include "pmu/target.h"
 #include "worker/message.h"
 
 #define ERROR_NO_SUCH_PROCESS "io.perfmond.profiler.NoSuchProcess"

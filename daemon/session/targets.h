@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "ring/target.h"
+#include "pmu/target.h"
 #include "session/caller.h"
 
 #define TARGET_DESCRIPTION_BYTES 96

@@ -4,7 +4,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "ring/target.h"
+#include "pmu/target.h"
 
 /* A zeroed one watches nothing. */
 struct vigil {

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "ring/cpus.h"
+#include "pmu/cpus.h"
 #include "ring/dither.h"
 #include "ring/inbox.h"
 #include "ring/ring.h"

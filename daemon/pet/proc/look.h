@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "pet/access.h"
 #include "pet/proc/memos.h"
+#include "pmu/target.h"
 #include "ring/batch.h"
-#include "ring/target.h"
 
 struct look_order {
 	uint64_t session;

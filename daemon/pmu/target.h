@@ -13,6 +13,7 @@ enum target_kind {
 	TARGET_THREADS,
 	TARGET_USER, /* real or effective */
 	TARGET_ALL,
+	TARGET_CGROUP, /* with the cgroups below it */
 };
 
 /* Ids are those of the daemon's PID namespace. */
@@ -22,10 +23,18 @@ struct target_task {
 	int pidfd;    /* of the process: readable once it has exited, after which its ids may be another's */
 };
 
+/* In the unified hierarchy. */
+struct target_cgroup {
+	int fd; /* its directory */
+	uint64_t id;
+	char path[]; /* from the hierarchy's root, as /proc/PID/cgroup shows it */
+};
+
 struct target {
 	enum target_kind kind;
 	VECTOR(struct target_task) tasks;
 	uint32_t uid;
+	struct target_cgroup *cgroup;
 	bool after_exec; /* the router sees to it; samplers take no notice */
 };
 

@@ -1,4 +1,4 @@
-#include "ring/cpus.h"
+#include "pmu/cpus.h"
 
 #include <ctype.h>
 #include <fcntl.h>

@@ -1,0 +1,4 @@
+add_library(perfmond_pmu STATIC
+  cpus.c
+)
+target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)

@@ -1,0 +1,26 @@
+/* The system call. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+
+#define EVENT_ANY_CPU UINT32_MAX
+
+/* perf_event_open() with close-on-exec: a descriptor or a negative errno. */
+static inline int event_open(const struct perf_event_attr *attr, pid_t pid, uint32_t cpu, int group_fd)
+{
+	const long fd = syscall(SYS_perf_event_open, attr, pid, (int)cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? negative_errno() : (int)fd;
+}
+
+/* Whether the event counts nanoseconds, and samples from a timer. */
+static inline bool event_is_clock(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE &&
+	       (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
+}
