@@ -1,9 +1,11 @@
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "cli/recorder.h"
 #include "cli/target.h"
+#include "profile/output_file.h"
 
 #define MAX_FREQUENCY_HZ 10000
 #define MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
@@ -29,7 +31,7 @@ static void print_help(void)
 	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
 	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n"
 	      "Examples:\n"
-	      "  perfmon-client record -p $(pidof redis-server) -d 10s\n"
+	      "  perfmon-client record -p \"$(pidof redis-server)\" -d 10s\n"
 	      "  perfmon-client record --cpu -F 999 -- make -j8\n",
 	      stdout);
 }
@@ -67,6 +69,25 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	}
 }
 
+/* Whether a command's output would land in the recording. A device, such as /dev/null, keeps neither. */
+static bool shares_standard_output(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && !S_ISCHR(status.st_mode) &&
+	       output_file_is_standard_output(&status);
+}
+
+static int refuse_second_target(const struct invocation *invocation, const struct target *target,
+				const char *word)
+{
+	if (target->options.id_count > 0 && *word && !word[strspn(word, "0123456789")])
+		return cli_wrong_call(
+			invocation, "'%s' would be a second target; join ids with commas, or quote the list",
+			word);
+	return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time", word);
+}
+
 static int run(struct invocation *invocation)
 {
 	static const struct option options[] = {
@@ -92,8 +113,11 @@ static int run(struct invocation *invocation)
 	if (!command && !target.options.target)
 		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, -a or -- COMMAND");
 	if (command && target.options.target)
-		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time",
-				      command[0]);
+		return refuse_second_target(invocation, &target, command[0]);
+	if (command && shares_standard_output(settings.path))
+		return cli_wrong_call(invocation,
+				      "-o %s is also the command's standard output; name another file",
+				      settings.path);
 	if (strcmp(settings.path, "-") == 0) {
 		if (command || isatty(STDOUT_FILENO))
 			return cli_wrong_call(

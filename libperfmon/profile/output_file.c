@@ -69,7 +69,7 @@ static int create_temporary(struct output_file *file)
 	return r;
 }
 
-static bool is_standard_output(const struct stat *status)
+bool output_file_is_standard_output(const struct stat *status)
 {
 	struct stat output;
 
@@ -84,10 +84,11 @@ static int prepare(struct output_file *file)
 	if (stat(file->path, &status) < 0) {
 		if (errno != ENOENT || !file->path[0])
 			return negative_errno();
-	} else if (is_standard_output(&status) || !S_ISREG(status.st_mode)) {
+	} else if (output_file_is_standard_output(&status) || !S_ISREG(status.st_mode)) {
 		file->in_place = true;
-		file->fd = is_standard_output(&status) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
-						       : open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+		file->fd = output_file_is_standard_output(&status)
+				   ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
+				   : open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 		return file->fd < 0 ? negative_errno() : 0;
 	} else if (faccessat(AT_FDCWD, file->path, W_OK, AT_EACCESS) < 0) {
 		return negative_errno();

@@ -6,7 +6,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
@@ -40,3 +40,5 @@ int output_file_commit(struct output_file *file, struct error *error);
 
 /* Keeps what was written, replacing nothing. Returns its path, or NULL if there is no such file. */
 const char *output_file_keep(struct output_file *file);
+
+bool output_file_is_standard_output(const struct stat *status);

@@ -28,6 +28,7 @@ class Arguments(TestCase):
         for call, message in (
                 ("", "command is missing"), ("recrod", "unknown command"), ("--wat", "unknown option --wat"),
                 ("record", "name a target"), ("record -a -p 1", "only one target"), ("record -a true", "second target"),
+                ("record -p 1 2", "join ids with commas"), ("record -o /dev/stdout true", "command's standard output"),
                 ("record -p 1x", "'1x' is not"), ("record -p", "-p needs a value"), ("record -a -F 0", "from 1 to"),
                 ("record -a -d 0", "-d takes"), ("record -a -d 3weeks", "-d takes"), ("record -a -d nan", "-d takes"),
                 ("record -a --wall --cpu", "either"), ("record -a --sample heap", "not 'heap'"),

@@ -7,6 +7,20 @@ from harness import BUILD, SOURCE, TestCase
 EXAMPLES = SOURCE / "examples"
 
 
+class Quickstart(TestCase):
+    def quickstart(self, *command, status=0):
+        return self.run_program(EXAMPLES / "quickstart", *command, status=status, env={"PERFMOND_BUILD": BUILD}).stdout
+
+    def test_it_profiles_the_demo_service(self):
+        text = self.quickstart()
+        self.assertRegex(text, r"(?m)^worker x4 ")
+        self.assertRegex(text, r"% blocked +.*wait_for_storage")
+        self.assertRegex(text, r"(?m)^quality: ")
+
+    def test_it_profiles_a_command_and_keeps_its_status(self):
+        self.assertRegex(self.quickstart("sh", "-c", "sleep 0.2; exit 3", status=3), r"(?m)^sleep ")
+
+
 class Examples(TestCase):
     def setUp(self):
         super().setUp()
