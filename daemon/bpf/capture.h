@@ -12,6 +12,7 @@
 #define CAPTURE_NAME_BYTES 16
 #define CAPTURE_MAX_KERNEL_FRAMES 127
 #define CAPTURE_MAX_COMMAND_BYTES 4096
+#define CAPTURE_MAX_VALUES 7
 
 /* Registers go by DWARF number, with the program counter last. */
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
@@ -119,7 +120,11 @@ struct capture {
 	__u64 resumed_ns;
 	__u64 weight;  /* CAPTURE_SAMPLE: the event's period */
 	__s32 syscall; /* the system call it is in, or -1 */
-	__u32 reserved;
+	/* CAPTURE_SAMPLE: the event's number in its sessions. `values` are what the other events of its
+	 * group, numbered on from it, have counted for this thread since its last sample. */
+	__u16 event;
+	__u16 value_count;
+	__u64 values[CAPTURE_MAX_VALUES];
 
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;

@@ -29,7 +29,7 @@ class Examples(TestCase):
     def test_python_lists_the_interfaces_and_streams_a_profile(self):
         spinner = self.start("sh", "-c", "while :; do :; done")
         text = self.run_program("python3", "-I", "-S", EXAMPLES / "client.py", spinner.pid, 0.5, env=self.env).stdout
-        self.assertRegex(text, r"interfaces:.* io\.perfmond\.Profiler")
+        self.assertRegex(text, r"interfaces:.* io\.perfmond\.profiler")
         self.assertGreater(float(re.search(r"thread 'sh' ran for (\S+) s", text)[1]), 0)
         self.assertRegex(text, r"\d+ samples of 'sh' in ")
 
