@@ -1,4 +1,5 @@
 add_library(perfmond_pmu STATIC
   cpus.c
+  meter.c
 )
 target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
