@@ -114,6 +114,8 @@ struct capture {
 	char name[CAPTURE_NAME_BYTES]; /* not always ended by a NUL */
 	__u64 running_ns;              /* the kernel's sums, since the thread was created */
 	__u64 runnable_ns;
+	__u64 awake_stretch; /* differs after each time that it blocks; 0 while it is blocked, or if unknown
+			      */
 	/* CAPTURE_PASS, where known, else 0: when it woke from the block it was last seen in, and when it
 	 * then ran. */
 	__u64 woke_ns;

@@ -64,6 +64,7 @@ static __noinline int describe_task(const struct control *control, struct task_s
 	capture->syscall = -1;
 	capture->running_ns = task->se.sum_exec_runtime;
 	capture->runnable_ns = task->sched_info.run_delay;
+	capture->awake_stretch = task->nvcsw + 1;
 	capture->flags = CAPTURE_HAS_TIMES;
 	bpf_core_read(capture->name, sizeof(capture->name), &task->comm);
 	stamp_task(control, task, &capture->stamp);

@@ -195,6 +195,8 @@ static __noinline enum visit_result capture_thread(const struct control *control
 	capture->kind = CAPTURE_PASS;
 	capture->sessions = sessions;
 	capture->state = (__u8)note->state;
+	if (note->state > CAPTURE_RUNNABLE)
+		capture->awake_stretch = 0;
 	add_current_wait(task, capture);
 	add_wake_time(note, task, capture);
 

@@ -69,7 +69,7 @@ struct process_reaper {
 
 void processes_fork(struct processes *processes, const struct item_process *fork, uint64_t time_ns);
 void processes_exec(struct processes *processes, const struct item_process *exec, uint64_t time_ns);
-void processes_map(struct processes *processes, struct files *files, const struct item_mapping *mapping,
+void processes_map(struct processes *processes, struct files *files, const struct item_mapping *item,
 		   uint64_t time_ns);
 
 /* Some of the above may have been missed, so every address space is to be read again. */

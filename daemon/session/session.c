@@ -37,7 +37,8 @@ struct session {
 	enum session_state state;
 	enum end_reason end_reason;
 	bool holds_slot;
-	bool output_over; /* the last output has come, or never will */
+	bool flush_withheld; /* since the last output, because the backlog was full */
+	bool output_over;    /* the last output has come, or never will */
 
 	struct feed feed;
 	struct vigil vigil;
@@ -145,7 +146,11 @@ static void on_output(struct conduit *conduit, const struct link_output *output)
 	totals->truncated_stacks += counts->truncated_stacks;
 	totals->unknown_frames += counts->unknown_frames;
 	totals->torn_stacks += counts->torn_stacks;
-	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot), LOSS_SLOW_CLIENT, counts->overflow);
+	/* The worker overflows when it is left unflushed for the client's sake, or else when its tables are
+	 * full. */
+	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot),
+		    session->flush_withheld ? LOSS_SLOW_CLIENT : LOSS_QUEUE, counts->overflow);
+	session->flush_withheld = false;
 
 	if (push_chunk(session, output->members, output->members_size, output->head->time_ns,
 		       output->head->last) < 0)
@@ -197,6 +202,7 @@ static void tick(struct session *session, uint64_t now_ns)
 
 	feed_check(&session->feed);
 	resync_after_loss(session, now_ns);
+	session->flush_withheld |= session->backlog.bytes >= BACKLOG_FULL_BYTES;
 	if (session->conduit.unanswered == 0 && session->backlog.bytes < BACKLOG_FULL_BYTES &&
 	    conduit_flush(&session->conduit, FLUSH_MORE) < 0)
 		fail(session);

@@ -68,7 +68,7 @@ static int check_task(const struct target *target, const struct caller *caller, 
 int target_add_task(struct target *target, const struct caller *caller, uint32_t id, struct error *error)
 {
 	struct target_task task;
-	struct stamp stamp;
+	struct stamp stamp = { 0 };
 
 	if (caller->place == CALLER_UNKNOWN)
 		return error_set(

@@ -1,6 +1,9 @@
 #include "worker/account.h"
 
 #include "base/arithmetic.h"
+#include "base/clock.h"
+
+#define LONGEST_TICK_NS (10 * NS_PER_MS)
 
 void account_init(struct account *account, uint64_t born_ns)
 {
@@ -26,9 +29,28 @@ void account_set_sums(struct account *account, const struct account_totals *sums
 	}
 	account->has_sums = true;
 	account->sums_time_ns = sums->time_ns;
+	account->awake_stretch = 0;
 	account->latest.running_ns = since_base(sums->running_ns, account->running_base_ns);
 	account->latest.runnable_ns = since_base(sums->runnable_ns, account->runnable_base_ns);
 	account_extend(account, sums->time_ns);
+}
+
+void account_set_awake_sums(struct account *account, const struct account_totals *sums,
+			    uint64_t awake_stretch, bool on_cpu)
+{
+	const struct account_totals before = account->latest;
+	struct account_totals *latest = &account->latest;
+	const bool stayed_awake = awake_stretch == account->awake_stretch && before.time_ns <= sums->time_ns;
+
+	account_set_sums(account, sums);
+	if (account->sums_time_ns == sums->time_ns)
+		account->awake_stretch = awake_stretch;
+	if (!stayed_awake || !on_cpu)
+		return;
+
+	const uint64_t awake_ns = before.running_ns + before.runnable_ns + sums->time_ns - before.time_ns;
+	latest->running_ns +=
+		min_u64(saturating_sub(awake_ns, latest->running_ns + latest->runnable_ns), LONGEST_TICK_NS);
 }
 
 void account_add_sample(struct account *account, uint64_t time_ns, uint64_t weight_ns)

@@ -23,12 +23,21 @@ struct account {
 	uint64_t running_base_ns;
 	uint64_t runnable_base_ns;
 	uint64_t sums_time_ns;
+	uint64_t awake_stretch; /* at that time */
 };
 
 void account_init(struct account *account, uint64_t born_ns);
 
 /* The kernel's sums at a moment. They replace the estimates before it; older ones than it has are ignored. */
 void account_set_sums(struct account *account, const struct account_totals *sums);
+
+/*
+ * The same for a thread that is awake, as struct capture tells it. The kernel's sum for one that is on its
+ * CPU is up to a tick behind, so if it has not blocked since its last sums, the time unaccounted for is
+ * running.
+ */
+void account_set_awake_sums(struct account *account, const struct account_totals *sums,
+			    uint64_t awake_stretch, bool on_cpu);
 
 /* An estimate: the thread ran for `weight_ns`, up to `time_ns`. */
 void account_add_sample(struct account *account, uint64_t time_ns, uint64_t weight_ns);

@@ -64,7 +64,7 @@ static bool takes_stack(const struct collector *collector, const struct capture 
 {
 	if (capture->kind == CAPTURE_SAMPLE)
 		return true;
-	return capture->kind == CAPTURE_PASS && collector->kind != OUTPUT_CPU &&
+	return capture->kind == CAPTURE_PASS && output_has_off_cpu_stacks(collector->kind) &&
 	       !(capture->flags & (CAPTURE_NOT_SAMPLED | CAPTURE_TORN | CAPTURE_SAME_STACK));
 }
 
@@ -82,7 +82,7 @@ static int32_t add_stack(struct collector *collector, const struct roster_thread
 		return STACK_EMPTY;
 
 	if (capture->flags & CAPTURE_TORN)
-		collector->counts.torn_stacks += collector->kind != OUTPUT_CPU;
+		collector->counts.torn_stacks += output_has_off_cpu_stacks(collector->kind);
 	else if ((capture->flags & CAPTURE_SAME_STACK) && thread->place.is_known && !thread->awaits_sample)
 		return thread->place.stack;
 	return STACK_NOT_SAMPLED;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "bpf/capture.h"
@@ -106,8 +107,15 @@ struct message_capture {
 enum output_kind {
 	OUTPUT_WALL,
 	OUTPUT_CPU,
+	OUTPUT_EVENT,
 	OUTPUT_STACKS,
 };
+
+/* If not, passes only account for time. */
+static inline bool output_has_off_cpu_stacks(enum output_kind kind)
+{
+	return kind == OUTPUT_WALL || kind == OUTPUT_STACKS;
+}
 
 enum content {
 	CONTENT_KERNEL_STACK = 1 << 0,

@@ -37,7 +37,7 @@ struct roster_thread {
 	char name[CAPTURE_NAME_BYTES + 1];
 	bool has_own_name;
 	bool has_ended;
-	bool was_swept;     /* it may not have exited, so whatever comes next is a new life */
+	bool was_swept; /* it may not have exited, so whatever comes next is a new life */
 	bool has_procfs_sums;
 	bool awaits_sample; /* it has been on a CPU since `place` was seen */
 	uint64_t heard_ns;

@@ -16,6 +16,7 @@ static const struct layout {
 	[ROWS_PROCESSES] = { .name = "processes" },
 	[ROWS_THREADS] = { .name = "threads" },
 	[ROWS_SAMPLES] = { "samples", { "thread", "timeNs", "stack", "weight", "cpu" } },
+	[ROWS_EVENT_SAMPLES] = { "samples", { "thread", "timeNs", "stack", "weight", "cpu", "event" } },
 	[ROWS_SPANS] = { "spans", { "thread", "startNs", "state", "stack" } },
 	[ROWS_TIMES] = { "times", { "thread", "timeNs", "runningNs", "runnableNs" } },
 };

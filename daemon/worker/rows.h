@@ -6,7 +6,7 @@
 /* Past this much text, new stacks, threads and measurements are dropped and counted until the next flush. */
 #define ROWS_MAX_BYTES (48 << 20)
 
-#define ROWS_MAX_COLUMNS 5
+#define ROWS_MAX_COLUMNS 6
 
 /* Those of a Chunk. */
 enum rows_table {
@@ -17,6 +17,7 @@ enum rows_table {
 	ROWS_PROCESSES,
 	ROWS_THREADS,
 	ROWS_SAMPLES,
+	ROWS_EVENT_SAMPLES, /* in place of those, with one more column */
 	ROWS_SPANS,
 	ROWS_TIMES,
 	ROWS_TABLE_COUNT,

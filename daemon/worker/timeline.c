@@ -23,6 +23,7 @@ void timeline_init(struct timeline *timeline, struct rows *rows, struct output_c
 		.start_ns = begin->start_ns,
 		.in_first_pass = begin->resume_ns == 0,
 		.has_spans = begin->kind == OUTPUT_WALL,
+		.counts_events = begin->kind == OUTPUT_EVENT,
 	};
 	TAILQ_INIT(&timeline->unsettled);
 }
@@ -126,30 +127,50 @@ static void add_sighting(struct timeline *timeline, struct roster_thread *thread
 	}
 }
 
+/* Each other event of a group that has counted something gets a sample too, with the same stack. */
 static void add_sample(struct timeline *timeline, const struct roster_thread *thread,
 		       const struct capture *capture, int32_t stack)
 {
-	if (has_room(timeline))
-		rows_add_numbers(timeline->rows, ROWS_SAMPLES,
-				 (int64_t[ROWS_MAX_COLUMNS]){ thread->id,
-							      (int64_t)in_session(timeline, capture->time_ns),
-							      stack == STACK_NOT_SAMPLED ? STACK_LOST : stack,
-							      (int64_t)capture->weight, capture->cpu });
+	const size_t value_count = min_u64(capture->value_count, CAPTURE_MAX_VALUES);
+
+	for (size_t i = 0; i <= value_count; i++) {
+		const uint64_t weight = i == 0 ? capture->weight : capture->values[i - 1];
+
+		if ((i == 0 || weight > 0) && has_room(timeline))
+			rows_add_numbers(timeline->rows,
+					 timeline->counts_events ? ROWS_EVENT_SAMPLES : ROWS_SAMPLES,
+					 (int64_t[ROWS_MAX_COLUMNS]){
+						 thread->id, (int64_t)in_session(timeline, capture->time_ns),
+						 stack == STACK_NOT_SAMPLED ? STACK_LOST : stack,
+						 (int64_t)(weight & INT64_MAX), capture->cpu,
+						 capture->event + (int64_t)i });
+	}
+}
+
+/* A sample of the clock stands for the running that led up to it. */
+static uint64_t sampled_ns(const struct timeline *timeline, const struct capture *capture)
+{
+	return capture->kind == CAPTURE_SAMPLE && !timeline->counts_events ? capture->weight : 0;
 }
 
 static void add_times(struct timeline *timeline, struct roster_thread *thread, const struct capture *capture)
 {
 	const uint64_t now_ns = in_session(timeline, capture->time_ns);
 
-	if (capture->kind == CAPTURE_SAMPLE)
-		account_add_sample(&thread->account, now_ns, capture->weight);
+	const struct account_totals sums = { now_ns, capture->running_ns, capture->runnable_ns };
 
 	/* Sums from /proc leave out what suspending has cost the thread, and BPF's would put it back. */
 	const bool from_procfs = capture->stamp.flags & STAMP_FROM_PROCFS;
 	thread->has_procfs_sums |= from_procfs;
-	if ((capture->flags & CAPTURE_HAS_TIMES) && from_procfs == thread->has_procfs_sums)
-		account_set_sums(&thread->account, &(struct account_totals){ now_ns, capture->running_ns,
-									     capture->runnable_ns });
+	const bool has_sums = (capture->flags & CAPTURE_HAS_TIMES) && from_procfs == thread->has_procfs_sums;
+
+	if (capture->kind == CAPTURE_SAMPLE && !(has_sums && thread->account.has_sums))
+		account_add_sample(&thread->account, now_ns, sampled_ns(timeline, capture));
+	if (has_sums && capture->awake_stretch)
+		account_set_awake_sums(&thread->account, &sums, capture->awake_stretch,
+				       capture->state == CAPTURE_RUNNING);
+	else if (has_sums)
+		account_set_sums(&thread->account, &sums);
 
 	if (!thread->is_unsettled)
 		TAILQ_INSERT_TAIL(&timeline->unsettled, thread, link);
@@ -158,8 +179,7 @@ static void add_times(struct timeline *timeline, struct roster_thread *thread, c
 
 void timeline_open(struct timeline *timeline, struct roster_thread *thread, const struct capture *capture)
 {
-	/* A sample stands for the running that led up to it. */
-	uint64_t before_ns = capture->kind == CAPTURE_SAMPLE ? capture->weight : 0;
+	uint64_t before_ns = sampled_ns(timeline, capture);
 
 	if (capture->flags & CAPTURE_HAS_TIMES)
 		before_ns = min_u64(before_ns, capture->running_ns);

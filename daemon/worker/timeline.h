@@ -12,7 +12,8 @@ struct timeline {
 	struct output_counts *counts;
 	uint64_t start_ns;
 	bool in_first_pass;
-	bool has_spans; /* else only a thread's end is written as one */
+	bool counts_events; /* weights are not time */
+	bool has_spans;     /* else only a thread's end is written as one */
 	struct thread_list unsettled;
 	VECTOR(uint32_t) ended; /* ids of threads, for the owner to take */
 };

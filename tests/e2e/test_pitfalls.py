@@ -88,6 +88,12 @@ class ShortLives(WithDaemon):
         stacks = profile.folded.process("alpha")
         self.assertGreater(stacks.under("main", "alpha_work").whole().seconds, 0.7 * 200 * 0.001, stacks)
 
+    def test_children_shorter_than_a_scheduler_tick_are_running(self):
+        workload = self.start_workload("spawner", "new-pids", 200, 1, workload_program("alpha"))
+        profile, children = self.profile_to_end(workload)
+        running = sum(row["seconds"]["running"] for row in profile.threads if row["pid"] != workload.pid)
+        self.assertGreater(running, 0.7 * sum(child["cpu"] for child in children))
+
     def assertOwnSymbols(self, profile, cpu_seconds):
         for name, other in ("alpha", "omega"), ("omega", "alpha"):
             stacks = profile.folded.process(name)

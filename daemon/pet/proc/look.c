@@ -102,7 +102,7 @@ static int stop_process(struct look *look, const struct sightings *sightings, st
 	uint32_t stubborn_tid = 0;
 
 	/* Two daemons that stopped each other at once would have nobody left to resume them. */
-	if (strncmp(look->stamp.process_name, "perfmond", CAPTURE_NAME_BYTES) == 0)
+	if (strncmp(look->stamp.process_name, "perfmond", sizeof("perfmond")) == 0)
 		return -EDEADLK;
 
 	VECTOR_FOREACH(sighting, &sightings->each)
