@@ -1,4 +1,4 @@
-"""Runs the unit and end-to-end tests of a finished build, and counts them. tests/run starts this."""
+"""Runs the unit, end-to-end and guest tests of a finished build, and counts them. tests/run starts this."""
 
 import argparse
 import concurrent.futures
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import end_to_end
+import guest
 import unit
 from outcome import FAILED, PASSED, SKIPPED
 
@@ -31,6 +32,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--no-guest", action="store_true")
     parser.add_argument("filters", nargs="*")
     options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -38,6 +40,8 @@ def main():
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
 
     jobs = unit.jobs(options.build, options.filters) + end_to_end.jobs(options.filters)
+    if not options.no_guest:
+        jobs += guest.jobs(options.filters)
     outcomes = []
     pool = concurrent.futures.ThreadPoolExecutor(options.jobs)
     try:

@@ -19,3 +19,8 @@ endforeach()
 # The same code at the same offsets under two sets of names: reading the wrong file gives the wrong name.
 workload(alpha twin WORK=alpha_work WAIT=alpha_wait)
 workload(omega twin WORK=omega_work WAIT=omega_wait)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  workload(known_loop known_loop_arm64)
+  workload(return_address return_address_arm64)
+endif()

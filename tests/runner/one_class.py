@@ -1,6 +1,6 @@
 """Runs tests of one class, and writes each Outcome as a line of JSON.
 
-usage: in_sandbox.py RESULT_FD TIMEOUT_SECONDS NAME...
+usage: one_class.py SUITE RESULT_FD TIMEOUT_SECONDS NAME...
 """
 
 import dataclasses
@@ -12,13 +12,14 @@ import sys
 import time
 import unittest
 
-from end_to_end import SOURCES
+from classes import add_to_path
 from outcome import FAILED, PASSED, SKIPPED, Outcome
 
 
 class Reporter(unittest.TestResult):
-    def __init__(self, file, timeout):
+    def __init__(self, suite, file, timeout):
         super().__init__()
+        self._suite = suite
         self._file = file
         self._timeout = timeout
         self._output = None
@@ -55,20 +56,20 @@ class Reporter(unittest.TestResult):
             print(f"failed in {subtest}")
 
     def write(self, name, verdict, detail=""):
-        outcome = Outcome(f"e2e.{name}", verdict, detail, time.monotonic() - self._started)
+        outcome = Outcome(f"{self._suite}.{name}", verdict, detail, time.monotonic() - self._started)
         print(json.dumps(dataclasses.asdict(outcome)), file=self._file, flush=True)
 
 
 def main():
-    descriptor, timeout, *names = sys.argv[1:]
-    sys.path.insert(0, str(SOURCES))
+    suite, descriptor, timeout, *names = sys.argv[1:]
+    add_to_path(suite)
     os.set_inheritable(int(descriptor), False)
     # A shell leaves these ignored in a background job, and tests send them to their children.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
     with open(int(descriptor), "w", encoding="utf-8") as file:
-        reporter = Reporter(file, int(timeout))
+        reporter = Reporter(suite, file, int(timeout))
         unittest.defaultTestLoader.loadTestsFromNames(names).run(reporter)
         # What is left came from setting the class up or tearing it down.
         for holder, text in reporter.errors:

@@ -1,0 +1,1 @@
+"""The arm64 guest. Tests start with `GuestCase` in case.py."""
