@@ -14,11 +14,14 @@
 	(sizeof(struct capture) + KERNEL_STACK_MAX_BYTES + (stack_bytes) + COPY_STEP_BYTES)
 
 #define MAX_TARGET_ENTRIES 32768
+/* A cgroup target is this many levels, its own included. */
+#define CGROUP_MAX_DEPTH 32
 
 enum target_key_kind {
 	TARGET_KEY_PROCESS,
 	TARGET_KEY_THREAD,
 	TARGET_KEY_USER,
+	TARGET_KEY_CGROUP,
 	TARGET_KEY_KINDS,
 };
 

@@ -83,6 +83,23 @@ static __always_inline __u64 target_lookup(const struct control *control, enum t
 	return sessions ? *sessions & control->by_key[kind] : 0;
 }
 
+/* The sessions that want the cgroup or an ancestor. Not static, so that the verifier follows it only once. */
+__noinline __u64 cgroup_match(__u64 address)
+{
+	struct cgroup *cgroup = (struct cgroup *)address;
+	__u64 sessions = 0;
+
+	for (int level = 0; level < CGROUP_MAX_DEPTH && cgroup; level++) {
+		struct target_key key = { .kind = TARGET_KEY_CGROUP, .id = BPF_CORE_READ(cgroup, kn, id) };
+		const __u64 *wanted_by = bpf_map_lookup_elem(&targets, &key);
+
+		if (wanted_by)
+			sessions |= *wanted_by;
+		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
+	}
+	return sessions;
+}
+
 /* The sessions that want `task`. Nothing but the ids is read of a task outside the namespace. */
 static __noinline __u64 target_match(const struct control *control, struct task_struct *task)
 {
@@ -97,6 +114,9 @@ static __noinline __u64 target_match(const struct control *control, struct task_
 		sessions |= target_lookup(control, TARGET_KEY_USER, task->real_cred->uid.val);
 		sessions |= target_lookup(control, TARGET_KEY_USER, task->real_cred->euid.val);
 	}
+	if (control->by_key[TARGET_KEY_CGROUP])
+		sessions |= cgroup_match((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp)) &
+			    control->by_key[TARGET_KEY_CGROUP];
 	return sessions & control->active;
 }
 

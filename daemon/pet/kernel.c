@@ -8,8 +8,8 @@
 #include "pet/cost.h"
 #include "pet/lanes.h"
 
-/* A process can become a user's by setuid(), which no hook reports. */
-#define USER_WALK_INTERVAL_NS NS_PER_SECOND
+/* No hook reports that a process has become a user's by setuid(), or has been moved to a cgroup. */
+#define JOINER_WALK_INTERVAL_NS NS_PER_SECOND
 
 struct kernel_passes {
 	const struct programs *programs;
@@ -59,10 +59,11 @@ static bool must_walk(struct kernel_passes *passes, const struct pass_request *r
 {
 	struct control *control = passes->programs->control;
 	const bool overflowed = __atomic_exchange_n(&control->list_overflowed, 0, __ATOMIC_SEQ_CST);
+	const bool can_be_joined = __atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) ||
+				   __atomic_load_n(&control->by_key[TARGET_KEY_CGROUP], __ATOMIC_RELAXED);
 
 	return overflowed || !passes->list || !passes->list_complete || request->fresh || request->census ||
-	       (__atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) &&
-		now_ns - passes->walked_ns > USER_WALK_INTERVAL_NS);
+	       (can_be_joined && now_ns - passes->walked_ns > JOINER_WALK_INTERVAL_NS);
 }
 
 /* Starts the list afresh: under a new epoch, no thread counts as being on it. */

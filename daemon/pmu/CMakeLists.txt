@@ -1,4 +1,5 @@
 add_library(perfmond_pmu STATIC
+  cgroup.c
   cpus.c
   meter.c
 )

@@ -82,7 +82,7 @@ static int add_own_threads(struct id_map *threads)
 /* Every thread of every process that the target touches. */
 static int list_threads(const struct target *target, struct id_map *threads)
 {
-	if (target->kind == TARGET_USER || target->kind == TARGET_ALL)
+	if (target->kind != TARGET_PROCESSES && target->kind != TARGET_THREADS)
 		return add_own_threads(threads);
 
 	VECTOR_FOREACH(task, &target->tasks) {

@@ -1,6 +1,7 @@
 #include "server/profiler_settings.h"
 
 #include "base/clock.h"
+#include "pmu/cgroup.h"
 #include "session/targets.h"
 
 #define DEFAULT_FREQUENCY 99
@@ -35,12 +36,15 @@ static int read_target(const struct parameters *call, const struct caller *calle
 		       struct error *error)
 {
 	struct parameters parameters;
+	const char *cgroup = NULL;
 	bool all = false;
 	int64_t uid = 0;
 
 	if (parameters_require(call, "target", error) < 0 ||
-	    parameters_object(call, "target", PARAMETER_NAMES("pids", "tids", "uid", "all", "afterExec"),
+	    parameters_object(call, "target",
+			      PARAMETER_NAMES("pids", "tids", "uid", "cgroup", "all", "afterExec"),
 			      &parameters, error) < 0 ||
+	    parameters_string(&parameters, "cgroup", CGROUP_PATH_MAX_BYTES, &cgroup, error) < 0 ||
 	    parameters_bool(&parameters, "all", &all, error) < 0 ||
 	    parameters_bool(&parameters, "afterExec", &target->after_exec, error) < 0 ||
 	    parameters_integer(&parameters, "uid", INTEGER_RANGE(0, UINT32_MAX - 1), &uid, error) < 0)
@@ -49,11 +53,19 @@ static int read_target(const struct parameters *call, const struct caller *calle
 	const bool pids = parameters_has(&parameters, "pids");
 	const bool tids = parameters_has(&parameters, "tids");
 	const bool user = parameters_has(&parameters, "uid");
-	if (pids + tids + user + all != 1)
-		return error_invalid(error, "target", "target needs exactly one of pids, tids, uid and all");
+	if (pids + tids + user + (cgroup != NULL) + all != 1)
+		return error_invalid(error, "target",
+				     "target needs exactly one of pids, tids, uid, cgroup and all");
 	if (target->after_exec && !pids)
 		return error_invalid(error, "target.afterExec", "target.afterExec goes only with pids");
 
+	if (cgroup && !*cgroup)
+		return error_invalid(error, "target.cgroup",
+				     "target.cgroup is empty; the root cgroup is \"/\"");
+	if (cgroup) {
+		target->kind = TARGET_CGROUP;
+		return cgroup_open(cgroup, &target->cgroup, error);
+	}
 	if (user)
 		return target_set_user(target, caller, (uint32_t)uid, error);
 	target->kind = all ? TARGET_ALL : pids ? TARGET_PROCESSES : TARGET_THREADS;

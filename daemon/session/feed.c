@@ -58,6 +58,8 @@ static int add_kernel_targets(const struct feed *feed)
 	control_set(&programs->control->everything, bit, target->kind == TARGET_ALL);
 	if (target->kind == TARGET_USER)
 		return programs_add_target(programs, TARGET_KEY_USER, target->uid, bit);
+	if (target->kind == TARGET_CGROUP)
+		return programs_add_target(programs, TARGET_KEY_CGROUP, target->cgroup->id, bit);
 
 	VECTOR_FOREACH(task, &target->tasks) {
 		int r = target_task_is_alive(task) ? programs_add_target(programs, kind, task->tid, bit) : 0;

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "ring/slots.h"
 #include "session/backlog.h"
 #include "session/conduit.h"
@@ -519,13 +520,13 @@ json_t *session_to_json(struct session *session)
 
 	target_describe(&settings->target, target);
 	/* clang-format off */
-	return json_pack("{s:I, s:I, s:I, s:s, s:s, s:s, s:I, s:I, s:o}",
+	return json_pack("{s:I, s:I, s:I, s:s, s:s, s:o, s:I, s:I, s:o}",
 			 "id", (json_int_t)session_id(session),
 			 "uid", (json_int_t)settings->viewer.uid,
 			 "clientPid", (json_int_t)settings->client_pid,
 			 "state", state_names[session->state],
 			 "kind", summary_kind_name(settings->kind),
-			 "target", target,
+			 "target", json_text(target),
 			 "periodNs", (json_int_t)settings->period_ns,
 			 "elapsedNs", (json_int_t)elapsed_ns(session, until_ns),
 			 "passes", session_passes_to_json(session));

@@ -50,7 +50,7 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 
 	target_describe(&settings->target, target);
 	/* clang-format off */
-	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:[{s:s, s:s}], s:s, s:o, s:s}",
+	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:[{s:s, s:s}], s:o, s:o, s:s}",
 			 "format", "perfmon",
 			 "version", RECORDING_FORMAT_VERSION,
 			 "kind", summary_kind_name(settings->kind),
@@ -59,7 +59,7 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 			 "contents", contents_to_json(settings->contents),
 			 "suspend", settings->suspend,
 			 "events", "name", "cpu-clock", "unit", "nanoseconds",
-			 "target", target,
+			 "target", json_text(target),
 			 "host", host_to_json(),
 			 "producer", "perfmond " PERFMOND_VERSION);
 	/* clang-format on */

@@ -6,6 +6,7 @@
 #include <sys/pidfd.h>
 
 #include "pet/stamp.h"
+#include "pmu/cgroup.h"
 #include "session/settings.h"
 
 #define ASK_FOR_MORE "ask as root, or as a member of the group perfmon"
@@ -16,6 +17,7 @@ void target_deinit(struct target *target)
 	VECTOR_FOREACH(task, &target->tasks)
 		fd_close(&task->pidfd);
 	VECTOR_DEINIT(&target->tasks);
+	cgroup_free(MOVE(target->cgroup));
 }
 
 bool target_task_is_alive(const struct target_task *task)
@@ -115,6 +117,10 @@ void target_describe(const struct target *target, char text[TARGET_DESCRIPTION_B
 
 	if (target->kind == TARGET_ALL) {
 		snprintf(text, TARGET_DESCRIPTION_BYTES, "all processes");
+		return;
+	}
+	if (target->kind == TARGET_CGROUP) {
+		snprintf(text, TARGET_DESCRIPTION_BYTES, "cgroup %s", target->cgroup->path);
 		return;
 	}
 	if (target->kind == TARGET_USER) {

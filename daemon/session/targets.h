@@ -5,7 +5,7 @@
 #include "pmu/target.h"
 #include "session/caller.h"
 
-#define TARGET_DESCRIPTION_BYTES 96
+#define TARGET_DESCRIPTION_BYTES 256
 
 void target_deinit(struct target *target);
 DEFINE_AUTO_VALUE(struct target, target_deinit)

@@ -111,7 +111,9 @@ static int run(struct invocation *invocation)
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
 	if (!command && !target.options.target)
-		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, -a or -- COMMAND");
+		return cli_wrong_call(
+			invocation,
+			"name a target: -p PID, -t TID, -u USER, --cgroup PATH, -a or -- COMMAND");
 	if (command && target.options.target)
 		return refuse_second_target(invocation, &target, command[0]);
 	if (command && shares_standard_output(settings.path))

@@ -46,8 +46,8 @@ static int run(struct invocation *invocation)
 	if (status != CLI_CONTINUE)
 		return status;
 	if (invocation->argc > 0 || !target.options.target)
-		return cli_wrong_call(
-			invocation, "name one target that is already running: -p PID, -t TID, -u USER or -a");
+		return cli_wrong_call(invocation, "name one target that is already running: -p PID, -t TID, "
+						  "-u USER, --cgroup PATH or -a");
 
 	if (link_open(&link, invocation) != EXIT_SUCCESS)
 		return EXIT_FAILURE;

@@ -83,12 +83,16 @@ int target_take_option(const struct invocation *invocation, int option, const ch
 	enum perfmon_target_kind kind = option == 'p'   ? PERFMON_TARGET_PROCESSES
 					: option == 't' ? PERFMON_TARGET_THREADS
 					: option == 'u' ? PERFMON_TARGET_USER
-							: PERFMON_TARGET_ALL;
-	if (target->options.target && (target->options.target != kind || kind == PERFMON_TARGET_USER))
-		return cli_wrong_call(invocation, "name only one target: -p, -t, -u or -a");
+					: option == 'a' ? PERFMON_TARGET_ALL
+							: PERFMON_TARGET_CGROUP;
+	if (target->options.target &&
+	    (target->options.target != kind || kind == PERFMON_TARGET_USER || kind == PERFMON_TARGET_CGROUP))
+		return cli_wrong_call(invocation, "name only one target: -p, -t, -u, --cgroup or -a");
 
 	target->options.target = kind;
-	if (kind == PERFMON_TARGET_ALL)
+	if (kind == PERFMON_TARGET_CGROUP)
+		target->options.cgroup = value;
+	if (kind == PERFMON_TARGET_ALL || kind == PERFMON_TARGET_CGROUP)
 		return CLI_CONTINUE;
 	return kind == PERFMON_TARGET_USER ? take_user(invocation, value, target)
 					   : take_list(invocation, value, target, take_id);

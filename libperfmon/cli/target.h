@@ -10,6 +10,7 @@
 	{ "pid", required_argument, NULL, 'p' }, \
 	{ "tid", required_argument, NULL, 't' }, \
 	{ "user", required_argument, NULL, 'u' }, \
+	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
 	{ "all", no_argument, NULL, 'a' }, \
 	{ "sample", required_argument, NULL, OPTION_SAMPLE }, \
 	{ "suspend", no_argument, NULL, OPTION_SUSPEND }
@@ -20,6 +21,7 @@
 	"  -p, --pid PID[,PID]   processes, with all their threads\n"          \
 	"  -t, --tid TID[,TID]   single threads\n"                             \
 	"  -u, --user USER       every process of a user, by name or number\n" \
+	"      --cgroup PATH     every process in a cgroup, or below it\n"     \
 	"  -a, --all             every process that you may see\n"
 
 #define SAMPLE_HELP                                                                          \

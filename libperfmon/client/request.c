@@ -4,8 +4,26 @@
 #include "base/clock.h"
 #include "client/failure.h"
 
+static const char *const kind_names[] = { "wall", "cpu", "event" };
+
 /* In the order of their bits. */
 static const char *const content_names[] = { "state", "kernelStack", "userStack" };
+
+static bool names_target(const struct perfmon_session_options *options)
+{
+	switch (options->target) {
+	case PERFMON_TARGET_PROCESSES:
+	case PERFMON_TARGET_THREADS:
+		return options->ids && options->id_count > 0;
+	case PERFMON_TARGET_USER:
+		return options->ids && options->id_count == 1;
+	case PERFMON_TARGET_ALL:
+		return true;
+	case PERFMON_TARGET_CGROUP:
+		return options->cgroup;
+	}
+	return false;
+}
 
 static int check(const struct perfmon_session_options *options, struct perfmon_session_options *ret,
 		 struct perfmon_error **error)
@@ -14,12 +32,11 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 	if (r < 0)
 		return r;
 
-	if (ret->target < PERFMON_TARGET_PROCESSES || ret->target > PERFMON_TARGET_ALL ||
-	    (ret->target != PERFMON_TARGET_ALL && (!ret->ids || ret->id_count == 0)) ||
-	    (ret->target == PERFMON_TARGET_USER && ret->id_count != 1))
+	if (!names_target(ret))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT,
-				   "set `target`, `ids` and `id_count`", "the options name no target");
-	if (ret->kind > PERFMON_KIND_CPU || ret->contents >> ARRAY_LENGTH(content_names) ||
+				   "set `target`, and `ids` and `id_count` or `cgroup`",
+				   "the options name no target");
+	if (ret->kind >= ARRAY_LENGTH(kind_names) || ret->contents >> ARRAY_LENGTH(content_names) ||
 	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
@@ -30,6 +47,8 @@ static json_t *make_target(const struct perfmon_session_options *options)
 {
 	if (options->target == PERFMON_TARGET_ALL)
 		return json_pack("{sb}", "all", true);
+	if (options->target == PERFMON_TARGET_CGROUP)
+		return json_pack("{so}", "cgroup", json_text(options->cgroup));
 	if (options->target == PERFMON_TARGET_USER)
 		return json_pack("{sI}", "uid", (json_int_t)options->ids[0]);
 
@@ -81,8 +100,9 @@ int request_record(const struct perfmon_session_options *options, json_t **ret, 
 
 	AUTO(json_decref) json_t *request = make_common(&settings);
 	double seconds = (double)settings.duration_ns / (double)NS_PER_SECOND;
-	if (json_object_set_new(request, "kind",
-				json_string(settings.kind == PERFMON_KIND_CPU ? "cpu" : "wall")) < 0 ||
+	if (json_object_set_new(request, "kind", json_string(kind_names[settings.kind])) < 0 ||
+	    (settings.events && json_object_set_new(request, "events", json_text(settings.events)) < 0) ||
+	    set_unless_zero(request, "periodCount", settings.period_count) < 0 ||
 	    set_unless_zero(request, "frequency", settings.frequency_hz) < 0 ||
 	    set_unless_zero(request, "periodNs", settings.period_ns) < 0 ||
 	    (settings.duration_ns && json_object_set_new(request, "durationSeconds", json_real(seconds)) < 0))

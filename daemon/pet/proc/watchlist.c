@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "pmu/cgroup.h"
+
 /* A process gets its id some time before /proc shows it. */
 #define FORK_MAX_NS (50 * NS_PER_MS)
 #define LISTING_MAX_INTERVAL_NS (500 * NS_PER_MS)
@@ -128,6 +130,29 @@ static int adopt(struct watchlist *watchlist, struct id_list *newcomers)
 	return 0;
 }
 
+static bool drop_unless_member(struct id_map_entry *entry, void *members)
+{
+	if (id_map_find(members, entry->key))
+		return false;
+	watch_free(entry->pointer);
+	return true;
+}
+
+static int follow_cgroup(struct watchlist *watchlist)
+{
+	AUTO(id_map_deinit) struct id_map members = { 0 };
+	AUTO(id_list_deinit) struct id_list list = { 0 };
+	struct watch *watch;
+
+	int r = cgroup_list(watchlist->target->cgroup, CGROUP_PROCESSES, &list);
+	VECTOR_FOREACH(pid, &list.ids)
+		if (r == 0)
+			r = id_map_ensure(&members, *pid) ? ensure_watch(watchlist, *pid, &watch) : -ENOMEM;
+	if (r == 0)
+		id_map_remove_if(&watchlist->watches, drop_unless_member, &members);
+	return r;
+}
+
 int watchlist_update(struct watchlist *watchlist, uint64_t now_ns, bool force)
 {
 	AUTO(id_list_deinit) struct id_list newcomers = { 0 };
@@ -135,9 +160,10 @@ int watchlist_update(struct watchlist *watchlist, uint64_t now_ns, bool force)
 
 	if (watchlist->target->kind != TARGET_THREADS && (may_have_newcomers(watchlist, now_ns) || force)) {
 		watchlist->listed_ns = now_ns;
-		r = list_newcomers(watchlist, &newcomers);
-		if (r == 0)
-			r = adopt(watchlist, &newcomers);
+		if (watchlist->target->kind == TARGET_CGROUP)
+			r = follow_cgroup(watchlist);
+		else
+			r = list_newcomers(watchlist, &newcomers) ?: adopt(watchlist, &newcomers);
 	}
 	watchlist->updated_ns = now_ns;
 	return r;

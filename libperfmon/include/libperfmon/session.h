@@ -18,11 +18,13 @@ enum perfmon_target_kind {
 	PERFMON_TARGET_THREADS = 2,
 	PERFMON_TARGET_USER = 3,
 	PERFMON_TARGET_ALL = 4,
+	PERFMON_TARGET_CGROUP = 5, /* with the cgroups below it */
 };
 
 enum perfmon_kind {
 	PERFMON_KIND_WALL = 0,
 	PERFMON_KIND_CPU = 1,
+	PERFMON_KIND_EVENT = 2,
 };
 
 enum perfmon_content {
@@ -49,6 +51,9 @@ struct perfmon_session_options {
 	uint64_t frequency_hz; /* default: 99 */
 	uint64_t period_ns;    /* in place of the frequency */
 	uint64_t duration_ns;  /* default: until it is stopped or its targets have exited */
+	const char *cgroup;    /* PERFMON_TARGET_CGROUP: as /proc/PID/cgroup shows it */
+	const char *events;    /* PERFMON_KIND_EVENT: such as "page-faults" or "{cycles,instructions}" */
+	uint64_t period_count; /* in place of the frequency: a sample every so many events */
 };
 
 /* Returns once sampling has begun. */

@@ -1,0 +1,21 @@
+/* Cgroups of the unified hierarchy, as targets. These keep no state, so any thread may call them. */
+#pragma once
+
+#include "base/error.h"
+#include "pmu/target.h"
+#include "task_files.h"
+
+#define CGROUP_PATH_MAX_BYTES 4096
+
+/* `path` counts from the hierarchy's root, or starts with its mount point. -ENOENT if there is no such
+ * cgroup. */
+int cgroup_open(const char *path, struct target_cgroup **ret, struct error *error);
+void cgroup_free(struct target_cgroup *cgroup);
+
+enum cgroup_members {
+	CGROUP_PROCESSES,
+	CGROUP_THREADS,
+};
+
+/* Appends the ids in the cgroup and below it, leaving out those outside the daemon's PID namespace. */
+int cgroup_list(const struct target_cgroup *cgroup, enum cgroup_members members, struct id_list *list);
