@@ -39,6 +39,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 {
 	AUTO(lifetime_deinit) struct lifetime lifetime = { 0 };
 	AUTO(listener_free) struct listener *listener = NULL;
+	AUTO(sources_free) struct sources *sources = NULL;
 	AUTO(sessions_free) struct sessions *sessions = NULL;
 	AUTO(profiler_free) struct profiler *profiler = NULL;
 	AUTO(server_free) struct server *server = NULL;
@@ -57,7 +58,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
-	r = sessions_new(lifetime.event, !options->no_bpf, &sessions, error)
+	r = sources_new(options->sysfs_root, &sources) ?: sessions_new(lifetime.event, sources, !options->no_bpf, &sessions, error)
 		    ?: profiler_new(sessions, &profiler);
 	if (r < 0)
 		return r;

@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 #include <stddef.h>
+#include <sys/stat.h>
 
 #include "varlink/address.h"
 
@@ -17,6 +18,8 @@ const char daemon_help[] =
 	"  --socket PATH  listen on PATH, or on @NAME in the abstract namespace\n"
 	"                 (default: a socket passed by LISTEN_FDS, else " VARLINK_DEFAULT_SOCKET ")\n"
 	"  --no-bpf       sample through plain perf events and /proc, which is slower and sees less\n"
+	"  --sysfs-root DIR\n"
+	"                 read PMUs and resctrl from DIR in place of /sys\n"
 	"  --private      serve only this user, log only errors, and end with the parent process\n"
 	"  -h, --help     show this text\n"
 	"  --version      show the version\n";
@@ -24,6 +27,7 @@ const char daemon_help[] =
 enum {
 	OPTION_SOCKET = 256,
 	OPTION_NO_BPF,
+	OPTION_SYSFS_ROOT,
 	OPTION_PRIVATE,
 	OPTION_WORKER,
 	OPTION_VERSION,
@@ -32,6 +36,7 @@ enum {
 static const struct option known[] = {
 	{ "socket", required_argument, NULL, OPTION_SOCKET },
 	{ "no-bpf", no_argument, NULL, OPTION_NO_BPF },
+	{ "sysfs-root", required_argument, NULL, OPTION_SYSFS_ROOT },
 	{ "private", no_argument, NULL, OPTION_PRIVATE },
 	{ "worker", no_argument, NULL, OPTION_WORKER }, /* how the daemon starts its own workers */
 	{ "version", no_argument, NULL, OPTION_VERSION },
@@ -39,9 +44,16 @@ static const struct option known[] = {
 	{ 0 },
 };
 
+static bool is_folder(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 int daemon_options_parse(int argc, char **argv, struct daemon_options *ret, struct error *error)
 {
-	struct daemon_options options = { .action = DAEMON_SERVE };
+	struct daemon_options options = { .action = DAEMON_SERVE, .sysfs_root = "/sys" };
 
 	for (int word = optind, option; (option = getopt_long(argc, argv, "+:h", known, NULL)) != -1;
 	     word = optind) {
@@ -51,6 +63,12 @@ int daemon_options_parse(int argc, char **argv, struct daemon_options *ret, stru
 			break;
 		case OPTION_NO_BPF:
 			options.no_bpf = true;
+			break;
+		case OPTION_SYSFS_ROOT:
+			if (!is_folder(optarg))
+				return refuse(error, "--sysfs-root needs a folder, and \"%s\" is none",
+					      optarg);
+			options.sysfs_root = optarg;
 			break;
 		case OPTION_PRIVATE:
 			options.is_private = true;

@@ -1,6 +1,23 @@
 add_library(perfmond_pmu STATIC
   cgroup.c
+  claim.c
   cpus.c
+  event.c
+  event_catalog.c
+  event_generic.c
+  event_modifiers.c
+  event_name.c
+  event_pfm.c
+  event_refusal.c
+  event_terms.c
+  field.c
+  mistakes.c
+  source.c
+  source_reader.c
+  sysfs.c
+  tracefs.c
   meter.c
 )
 target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
+find_library(PFM_LIBRARY pfm REQUIRED)
+target_link_libraries(perfmond_pmu PRIVATE ${PFM_LIBRARY})

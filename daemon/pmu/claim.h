@@ -25,3 +25,6 @@ int claim_new_for_events(struct sources *sources, const struct event_list *list,
 
 void claim_free(struct claim *claim);
 DEFINE_AUTO(struct claim *, claim_free)
+
+/* NULL unless the source has been taken exclusively. */
+const struct claimant *claim_exclusive_holder(const struct sources *sources, const struct source *source);

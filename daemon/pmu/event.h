@@ -8,6 +8,8 @@
 #define EVENT_NAME_BYTES 256
 #define EVENT_UNIT_BYTES 32
 #define EVENT_LIST_MAX 256
+#define EVENT_GROUP_MAX 32
+#define EVENT_TEXT_MAX_BYTES 65536
 
 struct event {
 	char name[EVENT_NAME_BYTES]; /* for results: as it was written, or its name= term */
@@ -41,3 +43,12 @@ int event_list_check_access(const struct event_list *list, bool privileged, stru
 /* Words the kernel's refusal to open the event, with its likely cause and a remedy. Returns `negative_errno`.
  */
 int event_explain_refusal(const struct event *event, int negative_errno, struct error *error);
+
+/* Sets a `format` field of the event's source, or a whole config word. The event is then no longer vetted. */
+int event_set_attribute(struct event *event, const char *name, uint64_t value, struct error *error);
+
+/* Refuses an event that cannot be a timebase. */
+int event_check_sampling(const struct event *event, struct error *error);
+
+/* Says why `what` cannot be had on a machine without the source "resctrl". Returns -ENODEV. */
+int event_explain_no_resctrl(const struct sources *sources, const char *what, struct error *error);

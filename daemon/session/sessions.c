@@ -18,13 +18,15 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
 	return 0;
 }
 
-int sessions_new(sd_event *event, bool use_bpf, struct sessions **ret, struct error *error)
+int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct sessions **ret,
+		 struct error *error)
 {
 	AUTO(sessions_free) struct sessions *sessions = calloc(1, sizeof(*sessions));
 	if (!sessions)
 		return -ENOMEM;
 
 	sessions->event = event;
+	sessions->sources = sources;
 	int r = engine_new(use_bpf, &sessions->engine, error);
 	if (r >= 0)
 		r = workers_new(event, sessions->engine, &sessions->workers);

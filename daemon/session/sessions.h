@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "pmu/source.h"
 #include "session/engine.h"
 #include "session/workers.h"
 
@@ -21,6 +22,7 @@ struct session_member {
 
 struct sessions {
 	sd_event *event;
+	struct sources *sources; /* borrowed */
 	struct engine *engine;
 	struct workers *workers;
 	sd_event_source *bell;
@@ -28,7 +30,8 @@ struct sessions {
 	uint32_t last_id;
 };
 
-int sessions_new(sd_event *event, bool use_bpf, struct sessions **ret, struct error *error);
+int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct sessions **ret,
+		 struct error *error);
 
 /* Every session has been released. This runs the loop until they have gone, which their passes' deadlines
  * bound. */

@@ -1,0 +1,53 @@
+#include "pmu/event_catalog.h"
+
+#include <stdio.h>
+
+#include "pmu/event.h"
+#include "pmu/tracefs.h"
+
+static int walk_sysfs(const struct source *source, struct event_visitor visitor)
+{
+	VECTOR_FOREACH(event, &source->events) {
+		char name[EVENT_NAME_BYTES];
+
+		snprintf(name, sizeof(name), "%s/%s/", source->name, event->name);
+		const struct listed_event listed = {
+			.name = name, .source = source, .unit = event->unit, .in_sysfs = event
+		};
+		int r = visitor.visit(&listed, visitor.userdata);
+		if (r < 0)
+			return r;
+	}
+	return 0;
+}
+
+static int walk_tracepoints(const struct sources *sources, const struct source *source,
+			    struct event_visitor visitor)
+{
+	AUTO(name_list_deinit) struct name_list tracepoints = { 0 };
+	AUTO(fd_close) int events_fd = tracefs_open(sources_sysfs_root(sources), NULL);
+
+	/* Out of reach, they cannot be used either. */
+	int r = events_fd < 0 ? 0 : tracefs_list(events_fd, &tracepoints);
+	for (size_t i = 0; r >= 0 && i < tracepoints.names.count; i++)
+		r = visitor.visit(
+			&(struct listed_event){ .name = tracepoints.names.items[i], .source = source },
+			visitor.userdata);
+	return r;
+}
+
+int event_catalog_walk(struct sources *sources, const struct source *only, struct event_visitor visitor)
+{
+	SOURCES_FOREACH(source, sources)
+	{
+		if (only && source != only)
+			continue;
+
+		int r = source->kind == SOURCE_TRACEPOINT
+				? walk_tracepoints(sources, source, visitor)
+				: event_walk_generic(source, visitor) ?: walk_sysfs(source, visitor) ?: event_walk_pfm(sources, source, visitor);
+		if (r < 0)
+			return r;
+	}
+	return 0;
+}
