@@ -21,6 +21,7 @@ struct segment {
 struct elf_file {
 	Elf *elf;
 	void *image; /* of the vDSO */
+	size_t image_bytes;
 	Dwarf_CFI *cfi;
 	char build_id[BUILD_ID_MAX_BYTES * 2 + 1];
 	VECTOR(struct segment) segments; /* executable ones first */
@@ -140,6 +141,7 @@ int elf_file_open_vdso(struct elf_file **ret)
 	AUTO(elf_file_free) struct elf_file *file = calloc(1, sizeof(*file));
 	if (!file)
 		return -ENOMEM;
+	file->image_bytes = size;
 	file->image = malloc(size);
 	if (!file->image)
 		return -ENOMEM;
@@ -153,6 +155,14 @@ int elf_file_open_vdso(struct elf_file **ret)
 
 	*ret = MOVE(file);
 	return 0;
+}
+
+bool elf_file_read_image(const struct elf_file *file, uint64_t offset, size_t size, void *ret)
+{
+	if (offset > file->image_bytes || size > file->image_bytes - offset)
+		return false;
+	memcpy(ret, (const char *)file->image + offset, size);
+	return true;
 }
 
 const char *elf_file_build_id(const struct elf_file *file)

@@ -19,6 +19,8 @@ int elf_file_open(int fd, struct elf_file **ret);
 
 /* This process's vDSO, which is every native process's. */
 int elf_file_open_vdso(struct elf_file **ret);
+/* Bytes of the vDSO, which has no descriptor to read them from. False for any other file. */
+bool elf_file_read_image(const struct elf_file *file, uint64_t offset, size_t size, void *ret);
 
 void elf_file_free(struct elf_file *file);
 

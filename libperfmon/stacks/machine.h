@@ -32,6 +32,8 @@ struct machine {
 	uint8_t call_pushes_bytes;
 	/* The saved frame pointer and return address are at the top of a frame, not somewhere inside. */
 	bool frame_record_ends_frame;
+	/* Where a signal frame has the registers, in DWARF's order. Only for machine_is_bare_sigreturn(). */
+	int32_t signal_registers_offset;
 };
 
 extern const struct machine machine;
@@ -47,3 +49,6 @@ uint64_t machine_code_address(uint64_t return_address);
  * libc's clone that both the parent and the new thread run.
  */
 bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES]);
+
+/* Whether the address is in the kernel's signal trampoline, or just before it, and that has no rule. */
+bool machine_is_bare_sigreturn(const uint8_t code[CODE_WINDOW_BYTES]);

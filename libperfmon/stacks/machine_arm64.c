@@ -1,5 +1,7 @@
 #include "stacks/machine.h"
 
+#include <signal.h>
+#include <stddef.h>
 #include <string.h>
 
 /* The kernel hands out no wider user addresses unless a program asks for them. */
@@ -7,6 +9,7 @@
 
 #define MOVE_CLONE_TO_X8 0xd2801b88
 #define MOVE_CLONE3_TO_X8 0xd2803668
+#define MOVE_RT_SIGRETURN_TO_X8 0xd2801168
 #define SUPERVISOR_CALL 0xd4000001
 #define COMPARE_X0_WITH_ZERO 0xf100001f
 
@@ -15,6 +18,7 @@ const struct machine machine = {
 	.preserved_registers = UINT64_C(0xfff) << 19,
 	.call_pushes_bytes = 0,
 	.frame_record_ends_frame = false,
+	.signal_registers_offset = sizeof(siginfo_t) + offsetof(ucontext_t, uc_mcontext.regs),
 };
 
 /* Pointer authentication keeps its signature in the upper bits. */
@@ -37,4 +41,15 @@ bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES])
 			return true;
 	}
 	return false;
+}
+
+/* A handler's return address is looked up one byte early, like any other. */
+bool machine_is_bare_sigreturn(const uint8_t code[CODE_WINDOW_BYTES])
+{
+	static const uint32_t trampoline[] = { MOVE_RT_SIGRETURN_TO_X8, SUPERVISOR_CALL };
+	const uint8_t *here = code + CODE_WINDOW_BEFORE;
+
+	return memcmp(here + 1, trampoline, sizeof(trampoline)) == 0 ||
+	       memcmp(here, trampoline, sizeof(trampoline)) == 0 ||
+	       memcmp(here - sizeof(trampoline[0]), trampoline, sizeof(trampoline)) == 0;
 }

@@ -31,3 +31,10 @@ bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES])
 	}
 	return false;
 }
+
+/* The trampoline is libc's, and has a rule. */
+bool machine_is_bare_sigreturn(const uint8_t code[CODE_WINDOW_BYTES])
+{
+	(void)code;
+	return false;
+}

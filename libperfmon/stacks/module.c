@@ -85,14 +85,23 @@ const char *module_build_id(const struct module *module)
 	return module->file ? elf_file_build_id(module->file) : NULL;
 }
 
-static bool is_clone_return(const struct module *module, uint64_t file_offset)
+/* Some code is known by its instructions. */
+static void recognize(const struct module *module, uint64_t file_offset, struct site *site)
 {
 	uint8_t code[CODE_WINDOW_BYTES];
+	const uint64_t start = file_offset - CODE_WINDOW_BEFORE;
 
-	return module->fd >= 0 &&
-	       pread(module->fd, code, sizeof(code), (off_t)(file_offset - CODE_WINDOW_BEFORE)) ==
-		       sizeof(code) &&
-	       machine_is_clone_return(code);
+	if (!elf_file_read_image(module->file, start, sizeof(code), code) &&
+	    pread(module->fd, code, sizeof(code), (off_t)start) != sizeof(code))
+		return;
+
+	site->is_clone_return = machine_is_clone_return(code);
+	if (site->is_clone_return && !site->rule)
+		site->rule = unwind_rule_at_entry();
+	if (machine_is_bare_sigreturn(code)) {
+		free(site->rule);
+		site->rule = unwind_rule_at_sigreturn();
+	}
 }
 
 static void describe(struct module *module, uint64_t file_offset, struct site *site)
@@ -102,14 +111,11 @@ static void describe(struct module *module, uint64_t file_offset, struct site *s
 
 	site->rule = elf_file_unwind_rule(module->file, site->address);
 	site->symbol = elf_file_symbol(module->file, site->address);
+	recognize(module, file_offset, site);
 
 	/* A handler returns to the first byte of the signal trampoline, with no call before it. */
 	if (!site->symbol && site->rule && site->rule->is_signal_frame)
 		site->symbol = elf_file_symbol(module->file, site->address + 1);
-
-	site->is_clone_return = is_clone_return(module, file_offset);
-	if (site->is_clone_return && !site->rule)
-		site->rule = unwind_rule_at_entry();
 }
 
 /* The first site is what makes the file's tables be read. */

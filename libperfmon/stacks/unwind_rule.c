@@ -156,6 +156,43 @@ struct unwind_rule *unwind_rule_at_entry(void)
 	return finish(&head, &draft);
 }
 
+struct unwind_rule *unwind_rule_at_sigreturn(void)
+{
+	const struct unwind_rule head = {
+		.is_signal_frame = true,
+		.return_register = REGISTER_PC,
+		.cfa = { .kind = LOCATION_REGISTER,
+			 .source = REGISTER_SP,
+			 .offset = machine.signal_registers_offset },
+	};
+	struct draft draft;
+
+	for (uint8_t number = 0; number < REGISTER_COUNT; number++)
+		draft.saved[number] = (struct location){ LOCATION_AT_CFA, number, 0, 8 * number };
+	draft.count = REGISTER_COUNT;
+	draft.operation_count = 0;
+	return finish(&head, &draft);
+}
+
+static const struct location *find_slot(const struct unwind_rule *rule, uint8_t number)
+{
+	for (const struct location *saved = rule->saved; saved < rule->saved + rule->count; saved++)
+		if (saved->target == number && saved->kind == LOCATION_AT_CFA)
+			return saved;
+	return NULL;
+}
+
+bool unwind_rule_frame_record(const struct unwind_rule *rule, int32_t *ret_offset)
+{
+	const struct location *frame_pointer = find_slot(rule, REGISTER_FP);
+	const struct location *return_address = find_slot(rule, rule->return_register);
+
+	if (!frame_pointer || !return_address || (int64_t)return_address->offset - frame_pointer->offset != 8)
+		return false;
+	*ret_offset = frame_pointer->offset;
+	return true;
+}
+
 static inline bool evaluate(const struct unwind_rule *rule, const struct location *location,
 			    const struct expression_input *input, uint64_t *ret)
 {

@@ -81,15 +81,6 @@ static bool step_by_frame_pointer(struct walk *walk)
 	return true;
 }
 
-static bool step(struct walk *walk, const struct site *site)
-{
-	const struct unwind_rule *rule = site ? site->rule : NULL;
-
-	if (rule && (walk->registers.valid & REGISTER_BIT(REGISTER_SP)))
-		return step_by_rule(walk, rule);
-	return step_by_frame_pointer(walk);
-}
-
 /* The C runtime's constructors and destructors have no rules, and put at most one word on the stack. */
 static bool step_by_guess(struct walk *walk)
 {
@@ -112,6 +103,65 @@ static bool step_by_guess(struct walk *walk)
 	registers_set(&walk->registers, REGISTER_SP, walk->floor);
 	registers_set(&walk->registers, REGISTER_PC, machine_code_address(pc));
 	return true;
+}
+
+/*
+ * arm64's vDSO and PLT have neither rules nor frames, so the frame pointer would pass over their caller. In
+ * code that has a frame, the link register is the record's return address, or points back into that code.
+ */
+static bool is_frameless(struct walk *walk)
+{
+	uint64_t link;
+	uint64_t record;
+	uint64_t saved;
+
+	if (machine.call_pushes_bytes > 0 || !walk->was_interrupted ||
+	    !registers_get(&walk->registers, REGISTER_RETURN_ADDRESS, &link))
+		return false;
+
+	link = machine_code_address(link);
+	if (registers_get(&walk->registers, REGISTER_FP, &record) &&
+	    stack_memory_read(&walk->input->memory, record + 8, &saved) &&
+	    machine_code_address(saved) == link)
+		return false;
+
+	const struct mapping *mapping = find_mapping(walk, link - 1);
+	if (!mapping || !mapping->file)
+		return false;
+
+	const struct site *caller =
+		module_site(mapping->file, link - 1 - mapping->start + mapping->file_offset);
+	return caller && caller->rule;
+}
+
+/* A step by the frame pointer can lose the stack pointer. The next frame's own record gives it back. */
+static bool recover_stack_pointer(struct walk *walk, const struct unwind_rule *rule)
+{
+	uint64_t record;
+	int32_t offset;
+
+	if (!unwind_rule_frame_record(rule, &offset) || rule->cfa.kind != LOCATION_REGISTER ||
+	    !registers_get(&walk->registers, REGISTER_FP, &record) || record < walk->floor)
+		return false;
+
+	if (rule->cfa.source == REGISTER_SP)
+		registers_set(&walk->registers, REGISTER_SP,
+			      record - (uint64_t)offset - (uint64_t)rule->cfa.offset);
+	return true;
+}
+
+static bool step(struct walk *walk, const struct site *site)
+{
+	const struct unwind_rule *rule = site ? site->rule : NULL;
+
+	if (!rule)
+		return is_frameless(walk) ? step_by_guess(walk) : step_by_frame_pointer(walk);
+	if (walk->registers.valid & REGISTER_BIT(REGISTER_SP))
+		return step_by_rule(walk, rule);
+	/* The kernel leaves a record in a signal frame, but where depends on the CPU. */
+	if (rule->is_signal_frame)
+		return step_by_frame_pointer(walk);
+	return recover_stack_pointer(walk, rule) && step_by_rule(walk, rule);
 }
 
 /* Appends frames. Returns the module that could not hold another site, if that is what ended the walk. */

@@ -115,7 +115,11 @@ static pid_t next_thread(Dwfl *libdw, void *stack, void **thread)
 static bool read_memory(Dwfl *libdw, Dwarf_Addr address, Dwarf_Word *ret, void *stack)
 {
 	(void)libdw;
-	return stack_memory_read(&((struct own_stack *)stack)->input.memory, address, ret);
+	if (!stack_memory_read(&((struct own_stack *)stack)->input.memory, address, ret))
+		return false;
+	/* This libdw does not know pointer authentication. */
+	*ret = machine_code_address(*ret);
+	return true;
 }
 
 static bool set_registers(Dwfl_Thread *thread, void *stack)

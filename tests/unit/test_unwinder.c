@@ -1,4 +1,5 @@
 /* Unwinds this program's own stacks, built without frame pointers, against known answers and libdw. */
+#include <execinfo.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -131,9 +132,13 @@ static void stack_past_the_limit_is_truncated(void **state)
 	assert_int_equal(walked.count, UNWIND_MAX_FRAMES);
 }
 
+static void *by_libgcc[64];
+static int libgcc_count;
+
 static KEPT void on_signal(int number)
 {
 	(void)number;
+	libgcc_count = backtrace(by_libgcc, 64); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
 	recurse(2);
 	NO_TAIL_CALL();
 }
@@ -143,7 +148,19 @@ static void signal_frame_leads_on_to_the_root(void **state)
 	(void)state;
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, NULL);
 	raise(SIGUSR1);
+#if defined(__aarch64__)
+	/* libdw loses its way at the trampoline. From the root: callers, the interrupted code, the
+	 * trampoline. */
+	unwind(&taken.input, &walked);
+	assert_true(walked.is_whole);
+	assert_int_equal(walked.count, libgcc_count + 3);
+	for (int depth = 1; depth < libgcc_count; depth++)
+		assert_ptr_equal(walked.sites[depth + 3],
+				 site_at((uintptr_t)by_libgcc[depth] - (depth != 2)));
+	assert_string_equal(walked.sites[4]->symbol, "__kernel_rt_sigreturn");
+#else
 	assert_whole_and_as_libdw_says();
+#endif
 	assert_int_equal(count_frames_of("on_signal"), 1);
 	assert_int_equal(count_frames_of(__func__), 1);
 }
@@ -235,7 +252,7 @@ static void new_thread_is_whole_and_its_parent_goes_on(void **state)
 	while (!site_at(pc)->is_clone_return)
 		assert_true(++pc < (uintptr_t)__clone + 256);
 	registers_set(&input.registers, REGISTER_RETURN_ADDRESS, words[0]);
-	registers_set(&input.registers, REGISTER_PC, pc + 2);
+	registers_set(&input.registers, REGISTER_PC, machine.call_pushes_bytes > 0 ? pc + 2 : pc);
 	registers_set(&input.registers, REGISTER_SP, input.memory.address);
 
 	for (uint64_t result = 0; result < 2; result++) {
@@ -271,6 +288,43 @@ static void guess_past_a_leaf_without_rules_must_reach_the_root(void **state)
 		unwind(&input, &walked);
 		assert_int_equal(walked.is_whole, is_right);
 		assert_int_equal(walked.count, 1 + is_right);
+	}
+}
+
+/* As if the function that took the stack had called into the vDSO, or a JIT's code. */
+static void code_without_rules_hides_no_caller(void **state)
+{
+	static struct user_stack whole;
+	const uint64_t code = 0x10000;
+	AUTO(address_space_deinit) struct address_space with_code = { 0 };
+
+	(void)state;
+	allocate_on_stack(100);
+	unwind(&taken.input, &whole);
+	assert_int_equal(address_space_copy(&with_code, &space), 0);
+	assert_int_equal(address_space_map(&with_code, &(struct mapping){ code, code + 0x1000, 0, NULL }), 1);
+
+	for (int has_frame = machine.call_pushes_bytes > 0; has_frame < 2; has_frame++) {
+		struct unwind_input input = taken.input;
+		uint64_t *values = input.registers.values;
+		const uint64_t record[] = { values[REGISTER_FP], values[REGISTER_PC] };
+
+		input.space = &with_code;
+		values[REGISTER_RETURN_ADDRESS] = has_frame ? code + 4 : values[REGISTER_PC];
+		values[REGISTER_PC] = code;
+		if (has_frame) {
+			values[REGISTER_FP] = values[REGISTER_SP] -= sizeof(record);
+			memcpy(taken.bytes + (values[REGISTER_SP] - input.memory.address), record,
+			       sizeof(record));
+		}
+		unwind(&input, &walked);
+
+		/* On arm64, a frame's size is lost unless its caller has a record too. */
+		assert_true(walked.is_whole || (has_frame && !machine.frame_record_ends_frame));
+		assert_in_range(walked.count, 2, whole.count + 1);
+		assert_int_equal(walked.is_whole, walked.count == whole.count + 1);
+		assert_memory_equal(walked.sites + 2, whole.sites + 1,
+				    (walked.count - 2) * sizeof(walked.sites[0]));
 	}
 }
 
@@ -409,6 +463,7 @@ int main(void)
 		cmocka_unit_test(frame_pointers_lead_through_code_without_rules),
 		cmocka_unit_test(new_thread_is_whole_and_its_parent_goes_on),
 		cmocka_unit_test(guess_past_a_leaf_without_rules_must_reach_the_root),
+		cmocka_unit_test(code_without_rules_hides_no_caller),
 		cmocka_unit_test(dynamic_linker_entry_is_a_root),
 		cmocka_unit_test(random_stacks_do_no_harm),
 		cmocka_unit_test(every_instruction_finds_its_caller),

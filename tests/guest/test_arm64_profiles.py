@@ -1,0 +1,80 @@
+"""Wall profiles and unwinding on arm64 and Debian's kernel."""
+
+import json
+import re
+
+from harness import ALICE, BOB
+from rig.case import GuestCase
+from rig.machine import Machine
+
+
+class Profiles:
+    """What must hold on any CPU."""
+
+    def record_shares(self, **options):
+        profile = self.record("--", "shares", 2000, **options)
+        return profile, [json.loads(line) for line in profile.result.stdout.splitlines()[1:]]
+
+    def test_spinning_sleeping_and_blocking(self):
+        self.start_daemon()
+        profile, truths = self.record_shares()
+        self.assertStates(profile, truths)
+        self.assertPhases(profile, truths)
+        self.assertGreater(profile.folded.under("hrtimer_nanosleep_[k]").weight, 0, profile.folded)
+        self.assertEqual((profile.quality["lost"], profile.quality["missing"]), (0, []))
+
+    def test_without_bpf(self):
+        self.start_daemon("--no-bpf")
+        profile, truths = self.record_shares()
+        self.assertStates(profile, truths)
+        self.assertWholeOrMarked(profile.folded)
+        for truth in truths:
+            stacks = profile.folded.thread(truth["name"])
+            spinning = stacks.under("follow_plan", "spin_phase").whole()
+            self.assertShare(spinning, stacks, truth["phases"]["spin_phase"] / truth["lifetime"])
+
+    def test_unwinder(self):
+        self.assertUnitPasses("test_unwinder")
+
+    def assertUnitPasses(self, name):
+        result = self.shell(f"cd /tmp && /build/tests/unit/{name} 2>&1")
+        self.assertRegex(result.stdout, r"PASSED +\] [1-9]")
+
+
+class Neoverse(Profiles, GuestCase):
+    def test_ordinary_user_needs_the_daemon_and_sees_only_their_own(self):
+        self.assertEqual(self.shell("cat /proc/sys/kernel/perf_event_paranoid").stdout, "3\n")
+        self.start_daemon()
+        profile, truths = self.record_shares(uid=ALICE)
+        self.assertStates(profile, truths)
+        self.assertPhases(profile, truths)
+
+        foreign = self.start_workload("sleepers", uid=BOB)
+        self.assertIn(str(foreign.pid), self.client("stacks", "-p", foreign.pid, uid=ALICE, status=1).stderr)
+        self.assertEqual({row["pid"] for row in self.stacks("-p", foreign.pid, uid=BOB)["threads"]}, {foreign.pid})
+
+    def test_ordinary_user_without_a_daemon_is_told_what_is_missing(self):
+        profile, truths = self.record_shares(uid=ALICE)
+        self.assertStates(profile, truths)
+        self.assertMissing(profile.quality, "perf_event_paranoid")
+
+    def test_stacks_of_a_running_program_with_and_without_suspending(self):
+        self.start_daemon()
+        workload = self.start_workload("sleepers")
+        for options in (), ("--suspend",):
+            with self.subTest(options):
+                threads = self.stacks("-p", workload.pid, *options)["threads"]
+                [main] = [row for row in threads if row["tid"] == workload.pid]
+                self.assertRegex(" ".join(frame["function"] for frame in main["frames"]), r" f g main .* _start$")
+
+    def test_worker(self):
+        self.assertUnitPasses("test_worker")
+
+
+class PointerAuthentication(Profiles, GuestCase):
+    machine = Machine(cpu="max,pauth-impdef=on")
+
+    def test_return_addresses_are_signed(self):
+        self.assertIn("paca", re.split(r"\s", self.shell("cat /proc/cpuinfo").stdout))
+        address = json.loads(self.run_program("return_address").stdout)
+        self.assertGreater(address["signed"], 0)
