@@ -1,3 +1,6 @@
 add_executable(example-client client.c)
 target_link_libraries(example-client PRIVATE perfmon perfmond_flags)
 set_target_properties(example-client PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_executable(example-buffers buffers.c)
+target_link_libraries(example-buffers PRIVATE perfmon perfmond_flags)
+set_target_properties(example-buffers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -14,7 +14,9 @@ target_link_libraries(perfmond_server PUBLIC perfmond_log perfmon_varlink PkgCon
 target_include_directories(perfmond_server PUBLIC ..)
 
 add_library(perfmond_methods STATIC
+  loans.c
   profiler.c
+  profiler_buffers.c
   profiler_session.c
   profiler_settings.c
 )

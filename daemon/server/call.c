@@ -52,9 +52,9 @@ static struct varlink_output *begin_reply(struct call *call, enum reply_kind kin
 	return &connection->output;
 }
 
-static void commit_reply(struct call *call)
+static void commit_reply(struct call *call, struct varlink_descriptors *descriptors)
 {
-	if (varlink_output_commit(&call->connection->output, NULL) < 0) {
+	if (varlink_output_commit(&call->connection->output, descriptors) < 0) {
 		log_warning("dropping the client with pid %d: no memory for its reply", call_peer(call)->pid);
 		connection_abort(call->connection);
 	}
@@ -65,7 +65,8 @@ static const char *envelope_start(enum reply_kind kind)
 	return kind == REPLY_CONTINUES ? "{\"continues\":true,\"parameters\":" : "{\"parameters\":";
 }
 
-void call_reply(struct call *call, enum reply_kind kind, json_t *parameters)
+static void reply_json(struct call *call, enum reply_kind kind, json_t *parameters,
+		       struct varlink_descriptors *descriptors)
 {
 	AUTO(json_decref) json_t *owned = parameters;
 	struct varlink_output *output = begin_reply(call, kind);
@@ -76,7 +77,21 @@ void call_reply(struct call *call, enum reply_kind kind, json_t *parameters)
 	buffer_append_text(&output->bytes, envelope_start(kind));
 	varlink_output_append_json(output, owned);
 	buffer_append_text(&output->bytes, "}");
-	commit_reply(call);
+	commit_reply(call, descriptors);
+}
+
+void call_reply(struct call *call, enum reply_kind kind, json_t *parameters)
+{
+	reply_json(call, kind, parameters, NULL);
+}
+
+void call_reply_with_descriptor(struct call *call, json_t *parameters, int fd)
+{
+	AUTO(varlink_descriptors_deinit) struct varlink_descriptors descriptors = { 0 };
+
+	if (varlink_descriptors_add(&descriptors, fd) < 0)
+		json_decref(MOVE(parameters));
+	reply_json(call, REPLY_LAST, parameters, &descriptors);
 }
 
 void call_reply_text(struct call *call, enum reply_kind kind, const struct reply_piece *pieces, size_t count)
@@ -90,7 +105,7 @@ void call_reply_text(struct call *call, enum reply_kind kind, const struct reply
 	for (size_t i = 0; i < count; i++)
 		buffer_append(&output->bytes, pieces[i].text, pieces[i].size);
 	buffer_append_text(&output->bytes, "}");
-	commit_reply(call);
+	commit_reply(call, NULL);
 }
 
 void call_succeed(struct call *call)
@@ -107,7 +122,7 @@ void call_fail(struct call *call, const struct error *error)
 
 	AUTO(json_decref) json_t *reply = error_to_reply(error);
 	varlink_output_append_json(output, reply);
-	commit_reply(call);
+	commit_reply(call, NULL);
 }
 
 void call_run(struct call *call, const struct request *request)

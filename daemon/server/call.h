@@ -42,7 +42,10 @@ void call_keep(struct call *call, const struct call_callbacks *callbacks, void *
 /* Takes the reference to the object `parameters`. NULL, as from a failed json_pack(), counts as no memory. */
 void call_reply(struct call *call, enum reply_kind kind, json_t *parameters);
 
-/* The same with ready-made JSON: the `count` pieces, joined, are one object without a NUL in it. */
+/* A last reply that also takes `fd`, and passes it. The caller bounds how many are out: see loans.h. */
+void call_reply_with_descriptor(struct call *call, json_t *parameters, int fd);
+
+/* A reply of ready-made JSON: the `count` pieces, joined, are one object without a NUL in it. */
 struct reply_piece {
 	const void *text;
 	size_t size;

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "server/profiler_buffers.h"
 #include "server/profiler_session.h"
 #include "server/profiler_settings.h"
 #include "session/targets.h"
@@ -12,6 +13,7 @@ extern const char profiler_description[];
 struct profiler {
 	struct sessions *sessions;
 	struct served_list served;
+	struct loans loans;
 };
 
 typedef int settings_reader(const struct parameters *parameters, const struct peer *peer,
@@ -172,6 +174,36 @@ static int sample_now(struct call *call, const struct parameters *parameters, vo
 	return r ?: served_session_wait(served, waiting);
 }
 
+static int open_buffer(struct call *call, const struct parameters *parameters, void *userdata,
+		       struct error *error)
+{
+	struct profiler *profiler = userdata;
+	struct served_session *served;
+
+	return find(profiler, call, parameters, &served, error)
+		       ?: profiler_open_buffer(call, parameters, served->session, &profiler->loans, error);
+}
+
+static int read_buffer(struct call *call, const struct parameters *parameters, void *profiler,
+		       struct error *error)
+{
+	struct served_session *served;
+
+	return find(profiler, call, parameters, &served, error)
+		       ?: profiler_read_buffer(call, parameters, served->session, error);
+}
+
+static int close_session(struct call *call, const struct parameters *parameters, void *profiler,
+			 struct error *error)
+{
+	struct served_session *served;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r == 0)
+		served_session_free(served);
+	return r;
+}
+
 static int list_sessions(struct call *call, const struct parameters *parameters, void *userdata,
 			 struct error *error)
 {
@@ -197,6 +229,9 @@ static const struct method methods[] = {
 	{ "StopSession", stop_session, PARAMETER_NAMES("session"), false },
 	{ "SetPeriod", set_period, PARAMETER_NAMES("session", "periodNs"), false },
 	{ "SampleNow", sample_now, PARAMETER_NAMES("session"), false },
+	{ "OpenBuffer", open_buffer, PARAMETER_NAMES("session", "cpu"), false },
+	{ "ReadBuffer", read_buffer, PARAMETER_NAMES("session", "cpu", "from"), false },
+	{ "CloseSession", close_session, PARAMETER_NAMES("session"), false },
 	{ "ListSessions", list_sessions, NULL, false },
 	{ "Stacks", stacks, PARAMETER_NAMES(PROFILER_SNAPSHOT_PARAMETERS), false },
 };
@@ -218,6 +253,8 @@ int profiler_new(struct sessions *sessions, struct profiler **ret)
 
 void profiler_free(struct profiler *profiler)
 {
+	if (profiler)
+		loans_deinit(&profiler->loans);
 	free(profiler);
 }
 

@@ -77,7 +77,7 @@ static void on_changed(void *userdata)
 			served->waiting.items[kept++] = *waiting;
 	served->waiting.count = kept;
 
-	if (served->stream && pump(served))
+	if (served->stream && pump(served) && !session_buffers(served->session))
 		served_session_free(served);
 }
 
@@ -111,7 +111,8 @@ void served_session_free(struct served_session *served)
 
 	error_fill(&error, ERROR_NO_SUCH_SESSION,
 		   "keep that connection open for as long as the session is needed",
-		   "session %u has ended with the connection that created it", session_id(served->session));
+		   "session %u was closed, or has ended with the connection that created it",
+		   session_id(served->session));
 	if (served->stream)
 		call_fail(served->stream, &error);
 	VECTOR_FOREACH(waiting, &served->waiting)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "pmu/cgroup.h"
+#include "server/profiler_buffers.h"
 #include "session/targets.h"
 
 #define DEFAULT_FREQUENCY 99
@@ -138,6 +139,7 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu"), &kind, error) < 0 ||
 	    parameters_integer(parameters, "frequency", INTEGER_RANGE(1, MAX_FREQUENCY), &frequency, error) <
 		    0 ||
+	    profiler_read_buffer_settings(parameters, &settings.buffer, error) < 0 ||
 	    profiler_read_period(parameters, &settings.period_ns, error) < 0 ||
 	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_DURATION_SECONDS,
 			     &duration_seconds, error) < 0)

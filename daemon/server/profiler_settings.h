@@ -6,7 +6,7 @@
 #include "session/settings.h"
 
 #define PROFILER_RECORDING_PARAMETERS \
-	"target", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend"
+	"target", "buffer", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend"
 #define PROFILER_SNAPSHOT_PARAMETERS "target", "contents", "suspend"
 
 /* On success the caller owns the settings' target. */

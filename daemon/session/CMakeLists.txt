@@ -3,11 +3,13 @@ add_library(perfmond_session STATIC
   caller.c
   conduit.c
   courier.c
+  cpu_buffers.c
   engine.c
   feed.c
   files.c
   opener.c
   processes.c
+  record_circle.c
   router.c
   routing.c
   session.c

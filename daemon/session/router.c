@@ -33,6 +33,7 @@ struct command {
 	bool user_stacks;
 	struct viewer viewer;
 	uint64_t file_id;
+	struct cpu_buffers *buffers;
 	enum message_type type;
 	size_t message_bytes;
 	uint8_t message[];
@@ -114,6 +115,22 @@ int router_route(struct router *router, uint32_t slot, uint32_t worker, bool use
 						   .user_stacks = user_stacks });
 }
 
+static void handle_fill(struct router *router, struct command *command, uint64_t time_ns)
+{
+	(void)time_ns;
+	cpu_buffers_unref(router->routing.buffers[command->slot]);
+	router->routing.buffers[command->slot] = command->buffers;
+}
+
+int router_fill(struct router *router, uint32_t slot, struct cpu_buffers *buffers)
+{
+	int r = post_bare(router,
+			  (struct command){ handle_fill, .slot = slot, .buffers = cpu_buffers_ref(buffers) });
+	if (r < 0)
+		cpu_buffers_unref(buffers);
+	return r;
+}
+
 static void handle_unroute(struct router *router, struct command *command, uint64_t time_ns)
 {
 	struct routing *routing = &router->routing;
@@ -122,6 +139,7 @@ static void handle_unroute(struct router *router, struct command *command, uint6
 
 	(void)time_ns;
 	routing->routed &= others;
+	cpu_buffers_unref(MOVE(routing->buffers[command->slot]));
 	courier->wanting_user_stacks &= others;
 	SLOT_FOREACH(worker, courier->attached)
 		courier->recipients[worker].sessions &= others;
@@ -278,6 +296,8 @@ void router_free(struct router *router)
 	router->quitting = true;
 	bell_ring(inbox_bell(router->inbox));
 	pthread_join(router->thread, NULL);
+	for (size_t slot = 0; slot < SESSION_SLOTS; slot++)
+		cpu_buffers_unref(router->routing.buffers[slot]);
 	id_map_deinit(&router->routing.held_pids);
 	courier_deinit(&router->routing.courier);
 	free(router);

@@ -9,6 +9,7 @@
 
 #include "pet/access.h"
 #include "ring/inbox.h"
+#include "session/cpu_buffers.h"
 #include "worker/message.h"
 
 struct router;
@@ -25,6 +26,9 @@ int router_detach(struct router *router, uint32_t worker, uint64_t poisoned_file
 /* Sends the session's captures to a worker, from now on. */
 int router_route(struct router *router, uint32_t slot, uint32_t worker, bool user_stacks);
 int router_unroute(struct router *router, uint32_t slot);
+
+/* Also adds them to `buffers`, until the slot is unrouted. The router takes a reference. */
+int router_fill(struct router *router, uint32_t slot, struct cpu_buffers *buffers);
 
 /* Leaves a process out of the session until its next exec. */
 int router_hold(struct router *router, uint32_t slot, uint32_t pid);

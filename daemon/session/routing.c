@@ -154,6 +154,16 @@ static uint64_t check_access(struct routing *routing, struct process *process, s
 	return allowed;
 }
 
+/* Only for a worker whose user may see the capture. */
+static void deliver(struct routing *routing, uint32_t worker, struct process *process,
+		    const struct capture *capture)
+{
+	SLOT_FOREACH(slot, routing->courier.recipients[worker].sessions & capture->sessions)
+		if (routing->buffers[slot])
+			cpu_buffers_add(routing->buffers[slot], capture);
+	courier_deliver(&routing->courier, worker, process, capture);
+}
+
 static void dispatch(struct routing *routing, struct process *process, struct capture *capture)
 {
 	capture->sessions &= ~process->held;
@@ -170,7 +180,7 @@ static void dispatch(struct routing *routing, struct process *process, struct ca
 				 &(struct mapper){ process->live_tid, process->stamp.uid,
 						   process->stamp.mount_namespace });
 	SLOT_FOREACH(worker, workers)
-		courier_deliver(&routing->courier, worker, process, capture);
+		deliver(routing, worker, process, capture);
 }
 
 /* The thread ends in the old image and starts in the new one, whose name and stamp the old must not show. */
@@ -193,7 +203,7 @@ static void split_exec(struct routing *routing, struct process *process, struct 
 		memcpy(exit.name, old->stamp.process_name, sizeof(exit.name));
 		SLOT_FOREACH(worker, old->announced)
 			if (routing->courier.recipients[worker].sessions & exit.sessions)
-				courier_deliver(&routing->courier, worker, old, &exit);
+				deliver(routing, worker, old, &exit);
 	}
 	capture->kind = CAPTURE_START;
 	capture->state = CAPTURE_RUNNING;

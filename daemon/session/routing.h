@@ -5,12 +5,14 @@
 #pragma once
 
 #include "session/courier.h"
+#include "session/cpu_buffers.h"
 
 struct routing {
 	struct courier courier;
 	uint64_t routed;                  /* sessions */
 	uint64_t since_ns[SESSION_SLOTS]; /* an older capture is for the slot's previous session */
 	struct id_map held_pids;          /* to masks of sessions, until the process is first seen */
+	struct cpu_buffers *buffers[SESSION_SLOTS]; /* a reference, for sessions that keep them */
 	uid_t own_uid;
 };
 

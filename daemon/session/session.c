@@ -276,6 +276,7 @@ static void run_stopping(struct session *session)
 
 	if (session->end_reason == END_FAILED && session->settings.kind != OUTPUT_STACKS)
 		push_chunk(session, NULL, 0, session->conduit.flushed_ns, true);
+	cpu_buffers_finish(session->member.buffers);
 	let_go(session);
 	session->state = SESSION_STOPPED;
 }
@@ -287,6 +288,7 @@ static void session_free(struct session *session)
 	vigil_deinit(&session->vigil);
 	sd_event_source_disable_unref(session->timer);
 	sd_event_source_disable_unref(session->member.review);
+	cpu_buffers_unref(session->member.buffers);
 	backlog_deinit(&session->backlog);
 	target_deinit(&session->settings.target);
 	free(session);
@@ -357,6 +359,9 @@ int session_new(struct sessions *sessions, struct session_settings *settings,
 				      on_timer, session);
 	if (r >= 0)
 		r = sessions_admit(sessions, &session->member, &session->settings.viewer, error);
+	if (r >= 0 && settings->buffer.size_bytes)
+		r = cpu_buffers_new(sessions, &settings->viewer, settings->buffer, &session->member.buffers,
+				    error);
 	if (r < 0)
 		return r;
 
@@ -402,6 +407,13 @@ static int open_pipeline(struct session *session, struct error *error)
 				 "check the daemon's limits on processes and descriptors",
 				 "the daemon cannot start a worker: %s", strerror(-r));
 
+	if (session->member.buffers) {
+		cpu_buffers_start(session->member.buffers, session->conduit.start_ns);
+		r = router_fill(sessions->engine->router, session->conduit.slot, session->member.buffers);
+		if (r < 0)
+			return r;
+	}
+
 	session->cpu_base_ns = cpu_so_far_ns(session);
 	session->pass.asked_ns = session->conduit.start_ns;
 	return push_header(session)
@@ -438,6 +450,7 @@ void session_stop(struct session *session, enum end_reason reason)
 	if (session->state == SESSION_CREATED) {
 		if (push_header(session) == 0 && session->settings.kind != OUTPUT_STACKS)
 			push_chunk(session, NULL, 0, 0, true);
+		cpu_buffers_finish(session->member.buffers);
 		session->state = SESSION_STOPPED;
 		return;
 	}
@@ -487,6 +500,11 @@ enum session_state session_state(const struct session *session)
 const struct session_settings *session_settings(const struct session *session)
 {
 	return &session->settings;
+}
+
+struct cpu_buffers *session_buffers(const struct session *session)
+{
+	return session->member.buffers;
 }
 
 const struct buffer *session_peek_chunk(const struct session *session, bool *ret_last)

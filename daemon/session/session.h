@@ -46,6 +46,9 @@ uint32_t session_id(const struct session *session);
 enum session_state session_state(const struct session *session);
 const struct session_settings *session_settings(const struct session *session);
 
+/* NULL if it keeps none. */
+struct cpu_buffers *session_buffers(const struct session *session);
+
 int session_start(struct session *session, struct error *error);
 
 /* Does nothing to a session that is stopping or has stopped. */

@@ -16,7 +16,8 @@
 /* A session's place in the set, embedded in it. */
 struct session_member {
 	const struct viewer *viewer;
-	sd_event_source *review; /* enabled to have the session look at what has changed */
+	struct cpu_buffers *buffers; /* or NULL */
+	sd_event_source *review;     /* enabled to have the session look at what has changed */
 	LIST_ENTRY(session_member) neighbours;
 };
 

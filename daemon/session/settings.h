@@ -6,6 +6,7 @@
 
 #include "pet/access.h"
 #include "pmu/target.h"
+#include "session/cpu_buffers.h"
 #include "worker/message.h"
 
 #define ERROR_NO_SUCH_PROCESS "io.perfmond.profiler.NoSuchProcess"
@@ -22,6 +23,7 @@ struct session_settings {
 	uint32_t client_pid;
 	struct target target;
 	struct sample_contents contents;
+	struct buffer_settings buffer;
 	uint64_t period_ns;
 	uint64_t duration_ns; /* 0: no limit */
 	bool suspend;

@@ -1,5 +1,6 @@
 # The public API. perfmon-client links the same objects, so that it runs wherever it is copied.
 add_library(perfmon_client OBJECT
+  buffer_reader.c
   connection.c
   failure.c
   recording.c

@@ -23,6 +23,7 @@ struct perfmon_client {
 	bool call_open;
 	struct varlink_input input;
 	struct buffer reply;
+	struct varlink_descriptors descriptors; /* of the last reply */
 };
 
 static int disconnected(const struct perfmon_client *client, struct perfmon_error **error)
@@ -36,6 +37,13 @@ static int not_varlink(const struct perfmon_client *client, struct perfmon_error
 {
 	return failure_set(error, -EPROTO, CLIENT_ERROR_PROTOCOL, "check that this is perfmond's socket",
 			   "the reply from %s is malformed or too long", client->socket);
+}
+
+static int unanswered(const struct perfmon_client *client, struct perfmon_error **error)
+{
+	return failure_set(error, -ETIMEDOUT, CLIENT_ERROR_UNREACHABLE,
+			   "check that perfmond is running there", "%s did not answer within %g s",
+			   client->socket, client->timeout_ms / 1000.0);
 }
 
 static int open_socket(struct perfmon_client *client, struct perfmon_error **error)
@@ -68,11 +76,7 @@ static int greet(struct perfmon_client *client, struct perfmon_error **error)
 	int r = perfmon_client_send(client, "org.varlink.service.GetInfo", NULL, 0, error);
 	if (r >= 0)
 		r = perfmon_client_receive(client, client->timeout_ms, NULL, error);
-	if (r == -EAGAIN)
-		return failure_set(error, -ETIMEDOUT, CLIENT_ERROR_UNREACHABLE,
-				   "check that perfmond is running there", "%s did not answer within %g s",
-				   client->socket, client->timeout_ms / 1000.0);
-	return r;
+	return r == -EAGAIN ? unanswered(client, error) : r;
 }
 
 int perfmon_client_connect(const struct perfmon_client_options *options, struct perfmon_client **ret,
@@ -124,6 +128,7 @@ void perfmon_client_free(struct perfmon_client *client)
 	fd_close(&client->fd);
 	varlink_input_deinit(&client->input);
 	buffer_deinit(&client->reply);
+	varlink_descriptors_deinit(&client->descriptors);
 	free(client->socket);
 	free(client);
 }
@@ -257,6 +262,8 @@ int perfmon_client_receive(struct perfmon_client *client, int timeout_ms, const 
 		return 0;
 
 	int r = wait_for_message(client, timeout_ms, &message);
+	varlink_descriptors_deinit(&client->descriptors);
+	client->descriptors = varlink_descriptors_move(&message.descriptors);
 	if (r == -EAGAIN)
 		return r;
 	if (r >= 0)
@@ -265,7 +272,8 @@ int perfmon_client_receive(struct perfmon_client *client, int timeout_ms, const 
 	client_abandon_call(client);
 	if (r == -ENOMEM)
 		return failure_no_memory(error);
-	return r == -EMSGSIZE ? not_varlink(client, error) : disconnected(client, error);
+	return r == -EMSGSIZE || r == -ETOOMANYREFS ? not_varlink(client, error)
+						    : disconnected(client, error);
 }
 
 int perfmon_client_call(struct perfmon_client *client, const char *method, const char *parameters,
@@ -274,5 +282,21 @@ int perfmon_client_call(struct perfmon_client *client, const char *method, const
 	int r = perfmon_client_send(client, method, parameters, 0, error);
 	if (r >= 0)
 		r = perfmon_client_receive(client, -1, ret_reply, error);
+	return r < 0 ? r : 0;
+}
+
+int client_call_for_descriptor(struct perfmon_client *client, const char *method, json_t *parameters,
+			       int *ret_fd, struct perfmon_error **error)
+{
+	client->input.max_descriptors = 1;
+	int r = client_send_json(client, method, parameters, 0, error);
+	if (r >= 0)
+		r = perfmon_client_receive(client, client->timeout_ms, NULL, error);
+	if (r == -EAGAIN) {
+		client_abandon_call(client);
+		return unanswered(client, error);
+	}
+	if (r >= 0)
+		*ret_fd = client->descriptors.count ? MOVE_FD(client->descriptors.fds[0]) : -1;
 	return r < 0 ? r : 0;
 }

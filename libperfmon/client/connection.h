@@ -15,5 +15,9 @@ int client_connect_again(const struct perfmon_client *client, struct perfmon_cli
 int client_send_json(struct perfmon_client *client, const char *method, json_t *parameters, unsigned flags,
 		     struct perfmon_error **error);
 
+/* A whole call, within the client's timeout. Takes `parameters`. Yields the reply's descriptor, or -1. */
+int client_call_for_descriptor(struct perfmon_client *client, const char *method, json_t *parameters,
+			       int *ret_fd, struct perfmon_error **error);
+
 /* Hangs up if a call has replies to come, which makes the daemon drop it. */
 void client_abandon_call(struct perfmon_client *client);

@@ -36,7 +36,7 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT,
 				   "set `target`, and `ids` and `id_count` or `cgroup`",
 				   "the options name no target");
-	if (ret->kind >= ARRAY_LENGTH(kind_names) || ret->contents >> ARRAY_LENGTH(content_names) ||
+	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) || ret->contents >> ARRAY_LENGTH(content_names) ||
 	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
@@ -78,6 +78,16 @@ static int set_unless_zero(json_t *object, const char *name, uint64_t value)
 		     : 0;
 }
 
+static int set_buffer(json_t *request, const struct perfmon_session_options *options)
+{
+	if (!options->buffer_bytes)
+		return 0;
+	return json_object_set_new(
+		request, "buffer",
+		json_pack("{sI ss}", "sizeBytes", (json_int_t)options->buffer_bytes, "whenFull",
+			  options->when_full == PERFMON_FULL_OVERWRITE ? "overwrite" : "stop"));
+}
+
 int request_stacks(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)
 {
 	struct perfmon_session_options settings;
@@ -103,6 +113,7 @@ int request_record(const struct perfmon_session_options *options, json_t **ret, 
 	if (json_object_set_new(request, "kind", json_string(kind_names[settings.kind])) < 0 ||
 	    (settings.events && json_object_set_new(request, "events", json_text(settings.events)) < 0) ||
 	    set_unless_zero(request, "periodCount", settings.period_count) < 0 ||
+	    set_buffer(request, &settings) < 0 ||
 	    set_unless_zero(request, "frequency", settings.frequency_hz) < 0 ||
 	    set_unless_zero(request, "periodNs", settings.period_ns) < 0 ||
 	    (settings.duration_ns && json_object_set_new(request, "durationSeconds", json_real(seconds)) < 0))

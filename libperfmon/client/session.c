@@ -11,6 +11,7 @@ struct perfmon_session {
 	int64_t id;
 	struct json_slice unread; /* a chunk inside the client's last reply */
 	bool streaming;
+	bool has_buffers; /* so it outlives its last chunk */
 };
 
 DEFINE_AUTO(struct perfmon_session *, perfmon_session_free)
@@ -50,6 +51,7 @@ int perfmon_session_start(struct perfmon_client *client, const struct perfmon_se
 	if (!session)
 		return failure_no_memory(error);
 	int r = request_record(options, &request, error);
+	session->has_buffers = json_object_get(request, "buffer") != NULL;
 	if (r >= 0)
 		r = client_send_json(client, "Record", request, PERFMON_CALL_MORE, error);
 	if (r < 0)
@@ -62,13 +64,6 @@ int perfmon_session_start(struct perfmon_client *client, const struct perfmon_se
 		return r;
 	*ret = MOVE(session);
 	return 0;
-}
-
-void perfmon_session_free(struct perfmon_session *session)
-{
-	if (session && session->streaming)
-		client_abandon_call(session->client);
-	free(session);
 }
 
 uint64_t perfmon_session_id(const struct perfmon_session *session)
@@ -104,6 +99,15 @@ static int control(struct perfmon_session *session, const char *method, json_t *
 	if (r >= 0)
 		r = perfmon_client_receive(second, -1, NULL, error);
 	return r < 0 ? r : 0;
+}
+
+void perfmon_session_free(struct perfmon_session *session)
+{
+	if (session && session->streaming)
+		client_abandon_call(session->client);
+	else if (session && session->has_buffers && session->id)
+		control(session, "CloseSession", json_object(), NULL);
+	free(session);
 }
 
 int perfmon_session_stop(struct perfmon_session *session, struct perfmon_error **error)

@@ -40,6 +40,11 @@ enum perfmon_session_flags {
 	PERFMON_SESSION_AFTER_EXEC = 1 << 1,
 };
 
+enum perfmon_when_full {
+	PERFMON_FULL_STOP = 0,
+	PERFMON_FULL_OVERWRITE = 1, /* the oldest records */
+};
+
 struct perfmon_session_options {
 	size_t size;
 	enum perfmon_target_kind target;
@@ -54,6 +59,8 @@ struct perfmon_session_options {
 	const char *cgroup;    /* PERFMON_TARGET_CGROUP: as /proc/PID/cgroup shows it */
 	const char *events;    /* PERFMON_KIND_EVENT: such as "page-faults" or "{cycles,instructions}" */
 	uint64_t period_count; /* in place of the frequency: a sample every so many events */
+	uint32_t buffer_bytes; /* for each CPU, to be read through <libperfmon/buffer.h>; default: none */
+	enum perfmon_when_full when_full;
 };
 
 /* Returns once sampling has begun. */
@@ -61,7 +68,10 @@ PERFMON_API int perfmon_session_start(struct perfmon_client *client,
 				      const struct perfmon_session_options *options,
 				      struct perfmon_session **ret, struct perfmon_error **error);
 
-/* Freeing a session before its last chunk ends it, and the client's connection with it. Accepts NULL. */
+/*
+ * Its buffers go with it. Freeing a session before its last chunk ends it, and the client's connection with
+ * it. Accepts NULL.
+ */
 PERFMON_API void perfmon_session_free(struct perfmon_session *session);
 
 PERFMON_API uint64_t perfmon_session_id(const struct perfmon_session *session);
