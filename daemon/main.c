@@ -8,6 +8,7 @@
 #include "server/listener.h"
 #include "server/profiler.h"
 #include "server/server.h"
+#include "server/sources.h"
 #include "varlink/address.h"
 #include "worker/worker.h"
 
@@ -67,6 +68,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);
 	if (r >= 0)
 		r = server_add_interface(server, &profiler_interface, profiler);
+	if (r >= 0)
+		r = server_add_interface(server, &sources_interface, sessions);
 	if (r < 0)
 		return r;
 

@@ -11,6 +11,7 @@ add_library(perfmond_pmu STATIC
   event_refusal.c
   event_terms.c
   field.c
+  layout.c
   mistakes.c
   source.c
   source_reader.c

@@ -15,10 +15,13 @@ target_include_directories(perfmond_server PUBLIC ..)
 
 add_library(perfmond_methods STATIC
   loans.c
+  doctor.c
   profiler.c
   profiler_buffers.c
   profiler_session.c
   profiler_settings.c
+  sources.c
 )
 embed_file(perfmond_methods profiler_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.profiler.varlink)
+embed_file(perfmond_methods sources_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.sources.varlink)
 target_link_libraries(perfmond_methods PUBLIC perfmond_server perfmond_session)

@@ -3,6 +3,8 @@ add_executable(perfmon-client
   call.c
   child.c
   cli.c
+  doctor.c
+  events.c
   export.c
   interrupt.c
   link.c
@@ -12,6 +14,7 @@ add_executable(perfmon-client
   recorder.c
   report.c
   sessions.c
+  sources.c
   stacks.c
   target.c)
 target_link_libraries(perfmon-client PRIVATE perfmon_client perfmon_views)

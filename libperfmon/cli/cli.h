@@ -27,10 +27,13 @@ struct subcommand {
 };
 
 extern const struct subcommand subcommand_call;
+extern const struct subcommand subcommand_doctor;
+extern const struct subcommand subcommand_events;
 extern const struct subcommand subcommand_export;
 extern const struct subcommand subcommand_record;
 extern const struct subcommand subcommand_report;
 extern const struct subcommand subcommand_sessions;
+extern const struct subcommand subcommand_sources;
 extern const struct subcommand subcommand_stacks;
 
 /* A line on standard error. */

@@ -4,6 +4,7 @@ add_library(perfmon_views STATIC
   gist.c
   groups.c
   hot_spots.c
+  machine.c
   outline.c
   quality.c
   report_json.c

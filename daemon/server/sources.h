@@ -1,0 +1,6 @@
+/* io.perfmond.sources. Its userdata is the daemon's `struct sessions`. */
+#pragma once
+
+#include "server/interface.h"
+
+extern const struct interface sources_interface;

@@ -1,0 +1,44 @@
+#include <stdio.h>
+
+#include "cli/arguments.h"
+#include "cli/link.h"
+#include "views/machine.h"
+
+static void print_help(void)
+{
+	fputs("Says what this machine and its daemon support and, for each thing that they lack, why and "
+	      "how\n"
+	      "to get it. Nothing is changed, and a lack is not a failure.\n"
+	      "\n"
+	      "Options:\n"
+	      "      --json            print one JSON object\n",
+	      stdout);
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options, .take_option = arguments_take_flag };
+	AUTO(link_close) struct link link = { 0 };
+	struct perfmon_error *error = NULL;
+	const char *reply = NULL;
+	bool json = false;
+
+	int status = arguments_parse(invocation, &syntax, &json);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (perfmon_client_call(link.client, "io.perfmond.sources.Diagnose", NULL, &reply, &error) < 0)
+		return cli_fail_in_library(error);
+	return cli_print_reply(reply, json ? NULL : view_checks);
+}
+
+const struct subcommand subcommand_doctor = {
+	.name = "doctor",
+	.arguments = "[--json]",
+	.summary = "say what this machine supports, and how to get the rest",
+	.print_help = print_help,
+	.run = run,
+};

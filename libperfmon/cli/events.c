@@ -1,0 +1,65 @@
+#include <stdio.h>
+
+#include "cli/arguments.h"
+#include "cli/link.h"
+#include "views/machine.h"
+
+static void print_help(void)
+{
+	fputs("Lists the events that -e takes on this machine. FILTER keeps those with that text in their "
+	      "name,\n"
+	      "source or description. Without it, long lists are cut short, except with --json.\n"
+	      "\n"
+	      "Options:\n"
+	      "      --json            print one JSON object\n"
+	      "\n"
+	      "Events are separated by commas, and are written, in any letter case, as:\n"
+	      "  cycles  page-faults  LLC-load-misses       perf's usual names\n"
+	      "  INST_RETIRED:ANY_P:c=1                     libpfm4's names, masks and modifiers\n"
+	      "  msr/tsc/  cpu/event=0x3c,edge/  r1a8       a source's own events, attributes and raw codes\n"
+	      "  sched:sched_switch                         tracepoints\n"
+	      "  mem:0x601040/8:w                           breakpoints\n"
+	      "  cycles:u  cpu/event=0x3c/k                 only in user or kernel code\n"
+	      "  {cycles,instructions}                      a group, counted together\n",
+	      stdout);
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options,
+					      .take_option = arguments_take_flag,
+					      .max_operands = 1 };
+	AUTO(link_close) struct link link = { 0 };
+	struct perfmon_error *error = NULL;
+	const char *reply = NULL;
+	bool json = false;
+
+	int status = arguments_parse(invocation, &syntax, &json);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	const bool filtered = invocation->argc > 0;
+	AUTO(json_decref)
+	json_t *object = json_pack("{so}", "filter", json_text(filtered ? invocation->argv[0] : ""));
+	AUTO(free) char *parameters = json_dumps(object, JSON_COMPACT);
+	if (!parameters)
+		return cli_fail("out of memory");
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (perfmon_client_call(link.client, "io.perfmond.sources.ListEvents", parameters, &reply, &error) <
+	    0)
+		return cli_fail_in_library(error);
+	if (json)
+		return cli_print_reply(reply, NULL);
+	return cli_print_reply(reply, filtered ? view_events : view_events_briefly);
+}
+
+const struct subcommand subcommand_events = {
+	.name = "events",
+	.arguments = "[FILTER] [--json]",
+	.summary = "list the events that can be counted",
+	.print_help = print_help,
+	.run = run,
+};

@@ -1,0 +1,73 @@
+#include <stdio.h>
+
+#include "base/arithmetic.h"
+#include "cli/arguments.h"
+#include "cli/link.h"
+#include "views/machine.h"
+
+#define INTERFACE "io.perfmond.sources."
+
+static void print_help(void)
+{
+	fputs("Lists the machine's sources of events, which are its PMUs and resctrl. With a SOURCE, shows "
+	      "that\n"
+	      "one's attributes and registers too. A dash is a figure that cannot be found out.\n"
+	      "\n"
+	      "Options:\n"
+	      "      --json            print one JSON object\n",
+	      stdout);
+}
+
+static int show_one(struct perfmon_client *client, const char *name, bool json)
+{
+	static const char *const methods[] = { INTERFACE "GetSource", INTERFACE "ListAttributes",
+					       INTERFACE "ListRegisters" };
+	AUTO(json_decref) json_t *object = json_pack("{so}", "source", json_text(name));
+	AUTO(free) char *parameters = json_dumps(object, JSON_COMPACT);
+	AUTO(json_decref) json_t *joined = json_object();
+
+	for (size_t i = 0; parameters && i < ARRAY_LENGTH(methods); i++) {
+		struct perfmon_error *error = NULL;
+		const char *reply = NULL;
+
+		if (perfmon_client_call(client, methods[i], parameters, &reply, &error) < 0)
+			return cli_fail_in_library(error);
+		if (json_object_update_new(joined, json_loads(reply, 0, NULL)) < 0)
+			return cli_fail("the daemon's reply cannot be read");
+	}
+
+	AUTO(free) char *text = parameters ? json_dumps(joined, JSON_COMPACT) : NULL;
+	return text ? cli_print_reply(text, json ? NULL : view_source) : cli_fail("out of memory");
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options,
+					      .take_option = arguments_take_flag,
+					      .max_operands = 1 };
+	AUTO(link_close) struct link link = { 0 };
+	struct perfmon_error *error = NULL;
+	const char *reply = NULL;
+	bool json = false;
+
+	int status = arguments_parse(invocation, &syntax, &json);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (invocation->argc > 0)
+		return show_one(link.client, invocation->argv[0], json);
+	if (perfmon_client_call(link.client, INTERFACE "ListSources", NULL, &reply, &error) < 0)
+		return cli_fail_in_library(error);
+	return cli_print_reply(reply, json ? NULL : view_sources);
+}
+
+const struct subcommand subcommand_sources = {
+	.name = "sources",
+	.arguments = "[SOURCE] [--json]",
+	.summary = "list the machine's PMUs, or show one",
+	.print_help = print_help,
+	.run = run,
+};
