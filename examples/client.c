@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 struct heaviest {
-	uint64_t weight_ns;
+	uint64_t weight;
 	const char *thread;
 	const char *function;
 };
@@ -60,10 +60,10 @@ static int keep_heaviest(const struct perfmon_stack *stack, void *context)
 {
 	struct heaviest *heaviest = context;
 
-	if (stack->weight_ns <= heaviest->weight_ns)
+	if (stack->weight <= heaviest->weight)
 		return 0;
 
-	*heaviest = (struct heaviest){ stack->weight_ns, stack->thread->name, "the kernel" };
+	*heaviest = (struct heaviest){ stack->weight, stack->thread->name, "the kernel" };
 	for (size_t i = 0; i < stack->frame_count && !stack->frames[i]->kernel; i++)
 		heaviest->function = stack->frames[i]->function;
 	return 0;

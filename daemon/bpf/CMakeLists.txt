@@ -18,7 +18,7 @@ add_library(perfmond_bpf STATIC programs.c)
 target_include_directories(perfmond_bpf PUBLIC ..)
 target_link_libraries(perfmond_bpf PUBLIC perfmon_base PkgConfig::LIBBPF)
 
-foreach(name sampler listed)
+foreach(name sampler listed events)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
   add_custom_command(OUTPUT ${object}
     COMMAND ${BPF_CLANG} ${flags} -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c -o ${object}

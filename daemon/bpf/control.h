@@ -45,6 +45,28 @@ struct pass_order {
 	__u32 list_blocked;
 };
 
+#define TRIGGERS 128
+#define GROUPS 8
+#define GROUP_MAX_EVENTS (CAPTURE_MAX_VALUES + 1)
+
+/* An event that takes samples. */
+struct trigger_control {
+	__u64 sessions;
+	__u64 period; /* 0 if the kernel adjusts it */
+	__u32 event;  /* its number in those sessions */
+	__u32 group;  /* its index in `groups`, or GROUPS if it stands alone */
+};
+
+/* Per-CPU counters whose counts are shared out among a session's threads. */
+struct group_control {
+	__u64 session;    /* a mask; 0 if the entry is unused */
+	__u64 generation; /* differs for each use of the entry */
+	__u64 size;
+};
+
+/* The key of the `counters` map. */
+#define COUNTER_KEY(cpu, group, member) (((cpu)*GROUPS + (group)) * GROUP_MAX_EVENTS + (member))
+
 struct control {
 	__u64 pid_namespace; /* the daemon's, as a kernel pointer */
 	__u32 pid_level;
@@ -59,9 +81,9 @@ struct control {
 	__u64 sample_user_stack;
 	__u64 pass_kernel_stack;
 	__u64 pass_user_stack;
-	/* The subscribers of each sampling event, by the cookie that the program was attached with. */
-	__u64 event_sessions[SESSION_SLOTS];
-	__u64 event_weights[SESSION_SLOTS];
+
+	struct trigger_control triggers[TRIGGERS]; /* by the cookie that the program was attached with */
+	struct group_control groups[GROUPS];
 
 	struct pass_order pass;
 };

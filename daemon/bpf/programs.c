@@ -6,23 +6,35 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/arithmetic.h"
 #include "base/vector.h"
 
 extern const char sampler_bpf_object[];
 extern const size_t sampler_bpf_object_size;
 extern const char listed_bpf_object[];
 extern const size_t listed_bpf_object_size;
+extern const char events_bpf_object[];
+extern const size_t events_bpf_object_size;
 
 static const char *const program_names[PROGRAM_COUNT] = {
-	[PROGRAM_SAMPLE] = "on_sample",    [PROGRAM_WALK] = "walk",    [PROGRAM_SWITCH] = "on_switch",
-	[PROGRAM_FORK] = "on_fork",        [PROGRAM_EXEC] = "on_exec", [PROGRAM_EXIT] = "on_exit",
+	[PROGRAM_SAMPLE] = "on_sample",
+	[PROGRAM_WALK] = "walk",
+	[PROGRAM_SWITCH] = "on_switch",
+	[PROGRAM_FORK] = "on_fork",
+	[PROGRAM_EXEC] = "on_exec",
+	[PROGRAM_EXIT] = "on_exit",
 	[PROGRAM_LISTED] = "visit_listed",
+	[PROGRAM_EVENT] = "on_event",
+	[PROGRAM_TRACEPOINT] = "on_tracepoint",
+	[PROGRAM_GROUP_SWITCH] = "on_group_switch",
 };
 
 static const char *const map_names[MAP_COUNT] = {
-	[MAP_CONTROLS] = "controls", [MAP_TARGETS] = "targets", [MAP_NOTES] = "notes",
-	[MAP_LIST] = "list",         [MAP_LANES] = "lanes",     [MAP_SLOW_PROCESSES] = "slow_processes",
-	[MAP_RINGS] = "rings",
+	[MAP_CONTROLS] = "controls", [MAP_TARGETS] = "targets",
+	[MAP_NOTES] = "notes",       [MAP_LIST] = "list",
+	[MAP_LANES] = "lanes",       [MAP_SLOW_PROCESSES] = "slow_processes",
+	[MAP_RINGS] = "rings",       [MAP_SAMPLE_SCRATCH] = "sample_scratch",
+	[MAP_COUNTERS] = "counters",
 };
 
 /* A refusal comes with pages of verifier log, which only someone who asks for it wants. */
@@ -34,46 +46,63 @@ __attribute__((format(printf, 2, 0))) static int print_libbpf(enum libbpf_print_
 	return vfprintf(stderr, format, arguments);
 }
 
-static int load_sampler(struct programs *programs)
+/* The first object to have a map makes it, and later ones share it. */
+static int prepare_maps(const struct programs *programs, struct bpf_object *object)
 {
-	int cpus = libbpf_num_possible_cpus();
-	if (cpus < 0)
-		return cpus;
+	static const struct {
+		const char *name;
+		uint32_t entries_per_cpu;
+	} sized[] = { { "sample_scratch", 1 },
+		      { "tracepoint_scratch", 1 },
+		      { "counters", COUNTER_KEY(1, 0, 0) } };
+	const int cpus = libbpf_num_possible_cpus();
+	int r = cpus < 0 ? cpus : 0;
 
-	programs->sampler = bpf_object__open_mem(sampler_bpf_object, sampler_bpf_object_size, NULL);
-	if (!programs->sampler)
+	for (size_t i = 0; r == 0 && i < ARRAY_LENGTH(sized); i++) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, sized[i].name);
+
+		r = map ? bpf_map__set_max_entries(map, (uint32_t)cpus * sized[i].entries_per_cpu) : 0;
+	}
+	for (enum map index = 0; r == 0 && index < MAP_COUNT; index++) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, map_names[index]);
+
+		r = map && programs->map_fds[index] >= 0 ? bpf_map__reuse_fd(map, programs->map_fds[index])
+							 : 0;
+	}
+	return r;
+}
+
+static int load(struct programs *programs, const char *image, size_t size, struct bpf_object **ret)
+{
+	struct bpf_object *object = bpf_object__open_mem(image, size, NULL);
+	if (!object)
 		return negative_errno();
 
-	int r = bpf_map__set_max_entries(bpf_object__find_map_by_name(programs->sampler, "sample_scratch"),
-					 (uint32_t)cpus);
-	if (r == 0)
-		r = bpf_object__load(programs->sampler);
-	if (r < 0)
+	int r = prepare_maps(programs, object) ?: bpf_object__load(object);
+	if (r < 0) {
+		bpf_object__close(object);
 		return r;
+	}
 
-	for (enum program program = 0; program < PROGRAM_LISTED; program++)
-		programs->program_fds[program] = bpf_program__fd(
-			bpf_object__find_program_by_name(programs->sampler, program_names[program]));
-	for (enum map map = 0; map < MAP_COUNT; map++)
-		programs->map_fds[map] = bpf_object__find_map_fd_by_name(programs->sampler, map_names[map]);
+	for (enum program index = 0; index < PROGRAM_COUNT; index++) {
+		const struct bpf_program *program =
+			bpf_object__find_program_by_name(object, program_names[index]);
+
+		if (program)
+			programs->program_fds[index] = bpf_program__fd(program);
+	}
+	for (enum map index = 0; index < MAP_COUNT; index++)
+		if (programs->map_fds[index] < 0)
+			programs->map_fds[index] = bpf_object__find_map_fd_by_name(object, map_names[index]);
+	*ret = object;
 	return 0;
 }
 
-static void try_load_listed(struct programs *programs)
+int programs_load_events(struct programs *programs)
 {
-	programs->listed = bpf_object__open_mem(listed_bpf_object, listed_bpf_object_size, NULL);
-	if (!programs->listed)
-		return;
-
-	for (enum map map = 0; map < MAP_COUNT; map++) {
-		struct bpf_map *shared = bpf_object__find_map_by_name(programs->listed, map_names[map]);
-
-		if (shared && bpf_map__reuse_fd(shared, programs->map_fds[map]) < 0)
-			return;
-	}
-	if (bpf_object__load(programs->listed) == 0)
-		programs->program_fds[PROGRAM_LISTED] = bpf_program__fd(
-			bpf_object__find_program_by_name(programs->listed, program_names[PROGRAM_LISTED]));
+	return programs->events
+		       ? 0
+		       : load(programs, events_bpf_object, events_bpf_object_size, &programs->events);
 }
 
 static void *map_shared(int fd, size_t bytes)
@@ -85,7 +114,7 @@ static void *map_shared(int fd, size_t bytes)
 
 static int set_up(struct programs *programs)
 {
-	int r = load_sampler(programs);
+	int r = load(programs, sampler_bpf_object, sampler_bpf_object_size, &programs->sampler);
 	if (r < 0)
 		return r;
 
@@ -105,7 +134,8 @@ static int set_up(struct programs *programs)
 	if (programs->walk_link_fd < 0)
 		return programs->walk_link_fd;
 
-	try_load_listed(programs);
+	/* Without it, every pass is a walk. */
+	load(programs, listed_bpf_object, listed_bpf_object_size, &programs->listed);
 	return 0;
 }
 
@@ -115,7 +145,9 @@ int programs_new(struct programs **ret, struct error *error)
 	if (!programs)
 		return error_set(error, -ENOMEM, NULL, NULL, "out of memory");
 
-	programs->walk_link_fd = programs->program_fds[PROGRAM_LISTED] = -1;
+	programs->walk_link_fd = -1;
+	memset(programs->program_fds, -1, sizeof(programs->program_fds));
+	memset(programs->map_fds, -1, sizeof(programs->map_fds));
 	libbpf_set_print(print_libbpf);
 
 	int r = set_up(programs);
@@ -143,6 +175,7 @@ void programs_free(struct programs *programs)
 		munmap(programs->control, sizeof(struct control));
 	if (programs->lanes)
 		munmap(programs->lanes, LANES * sizeof(struct lane));
+	bpf_object__close(programs->events);
 	bpf_object__close(programs->listed);
 	bpf_object__close(programs->sampler);
 	free(programs);
@@ -153,11 +186,12 @@ int programs_attach_hook(const struct programs *programs, enum program hook)
 	return bpf_raw_tracepoint_open(NULL, programs->program_fds[hook]);
 }
 
-int programs_attach_event(const struct programs *programs, int event_fd, uint32_t event_index)
+int programs_attach_event(const struct programs *programs, enum program program, int event_fd,
+			  uint32_t trigger)
 {
-	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = event_index);
+	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = trigger);
 
-	return bpf_link_create(programs->program_fds[PROGRAM_SAMPLE], event_fd, BPF_PERF_EVENT, &options);
+	return bpf_link_create(programs->program_fds[program], event_fd, BPF_PERF_EVENT, &options);
 }
 
 int programs_add_target(const struct programs *programs, enum target_key_kind kind, uint64_t id,

@@ -21,6 +21,10 @@ enum program {
 	PROGRAM_EXEC,
 	PROGRAM_EXIT,
 	PROGRAM_LISTED, /* absent on kernels that cannot find a task by its id */
+	/* These come with programs_load_events(). */
+	PROGRAM_EVENT,
+	PROGRAM_TRACEPOINT,
+	PROGRAM_GROUP_SWITCH,
 	PROGRAM_COUNT,
 };
 
@@ -32,12 +36,15 @@ enum map {
 	MAP_LANES,
 	MAP_SLOW_PROCESSES,
 	MAP_RINGS,
+	MAP_SAMPLE_SCRATCH,
+	MAP_COUNTERS, /* comes with programs_load_events() */
 	MAP_COUNT,
 };
 
 struct programs {
 	struct bpf_object *sampler;
 	struct bpf_object *listed;
+	struct bpf_object *events;
 	int program_fds[PROGRAM_COUNT]; /* -1 if absent */
 	int map_fds[MAP_COUNT];
 	struct control *control;
@@ -50,11 +57,15 @@ int programs_new(struct programs **ret, struct error *error);
 void programs_free(struct programs *programs);
 DEFINE_AUTO(struct programs *, programs_free)
 
+/* Loads the programs for events other than a clock, if that has not been done. */
+int programs_load_events(struct programs *programs);
+
 /* Attaches one of the scheduler hooks. Returns a descriptor; closing it detaches the hook. */
 int programs_attach_hook(const struct programs *programs, enum program hook);
 
-/* The same for PROGRAM_SAMPLE on a perf event, whose subscribers are `event_sessions[event_index]`. */
-int programs_attach_event(const struct programs *programs, int event_fd, uint32_t event_index);
+/* The same on a perf event, which `triggers[trigger]` of the control block describes. */
+int programs_attach_event(const struct programs *programs, enum program program, int event_fd,
+			  uint32_t trigger);
 
 /* Sets or clears bits of one of the control block's session masks. */
 static inline void control_set(__u64 *mask, uint64_t sessions, bool on)

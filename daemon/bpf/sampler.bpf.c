@@ -1,23 +1,9 @@
 /* The programs that every supported kernel runs: on-CPU samples, the walk, and threads' comings and goings.
  */
+#include "bpf/sample.bpf.h"
 #include "bpf/visit.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
-
-/* Each CPU's ring. */
-struct {
-	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(__u32));
-} rings SEC(".maps");
-
-/* An entry for each CPU: the values of a per-CPU map are too small. The daemon sets the size. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
-	__uint(key_size, sizeof(__u32));
-	__uint(value_size, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
-} sample_scratch SEC(".maps");
 
 /* A sample can interrupt a hook, and on some kernels one hook can preempt another, so each has its own. */
 struct {
@@ -41,91 +27,16 @@ int locate_daemon(void *context)
 	return 0;
 }
 
-/* An untouched page cannot be read here. It is left as zeros, and the copy goes on past it. */
-static long copy_running_step(__u32 index, struct stack_copy *copy)
-{
-	__u64 step = stack_copy_next_step(copy);
-	__u64 done = copy->done_bytes;
-
-	if (step == 0 || step > COPY_STEP_BYTES || done > RUNNING_STACK_MAX_BYTES)
-		return 1;
-
-	if (bpf_probe_read_user(copy->to + done, (__u32)step, (void *)(copy->from + done)) == 0)
-		copy->good_bytes = done + step;
-	copy->done_bytes = done + step;
-	return 0;
-}
-
-static __always_inline void copy_running_stack(struct task_struct *task, struct capture *capture)
-{
-	__u64 wanted = locate_user_stack(task, capture);
-	__u64 kernel_bytes = capture->kernel_bytes;
-
-	if (kernel_bytes > KERNEL_STACK_MAX_BYTES)
-		return;
-
-	struct stack_copy copy = {
-		.to = (__u8 *)(capture + 1) + kernel_bytes,
-		.from = capture->stack_address,
-		.wanted_bytes = wanted < RUNNING_STACK_MAX_BYTES ? wanted : RUNNING_STACK_MAX_BYTES,
-	};
-
-	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
-	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
-	bpf_loop(RUNNING_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_running_step, &copy, 0);
-	capture->data_bytes = (__u32)copy.good_bytes;
-}
-
-static __always_inline void emit(void *context, struct capture *capture, __u64 max_bytes)
-{
-	__u64 size = sizeof(*capture) + (((__u64)capture->kernel_bytes + capture->data_bytes + 7) & ~7ULL);
-
-	OPAQUE(size);
-	if (size > max_bytes)
-		return;
-	capture->size = (__u32)size;
-	bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, capture, size);
-}
-
-static __always_inline bool has_exited(struct task_struct *task)
-{
-	const struct note *note =
-		task->flags & PF_EXITING ? bpf_task_storage_get(&notes, task, NULL, 0) : NULL;
-
-	return note && note->exited;
-}
-
-/* Returns 0, so the event itself writes nothing, for a target or for anyone else. */
+/* For a clock. Returns 0, so the event itself writes nothing, for a target or for anyone else. */
 SEC("perf_event")
 int on_sample(void *context)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct control *control = control_get();
-	__u32 cpu = bpf_get_smp_processor_id();
-	struct capture *capture = bpf_map_lookup_elem(&sample_scratch, &cpu);
+	struct sample sample;
 
-	if (!control || !capture || task->pid == 0)
-		return 0;
-
-	__u64 event = bpf_get_attach_cookie(context) % SESSION_SLOTS;
-	__u64 sessions = target_match(control, task) & control->event_sessions[event];
-	if (!sessions || has_exited(task))
-		return 0;
-
-	describe_task(control, task, capture);
-	capture->kind = CAPTURE_SAMPLE;
-	capture->sessions = sessions;
-	capture->weight = control->event_weights[event];
-	if (!(sessions & (control->sample_kernel_stack | control->sample_user_stack)))
-		capture->flags |= CAPTURE_NOT_SAMPLED;
-	if (sessions & control->sample_kernel_stack) {
-		long bytes = bpf_get_stack(context, capture + 1, KERNEL_STACK_MAX_BYTES, 0);
-
-		capture->kernel_bytes = bytes > 0 ? (__u32)bytes : 0;
+	if (sample_prepare(context, &sample_scratch, &sample)) {
+		sample_describe(&sample);
+		sample_finish(context, &sample);
 	}
-	if (sessions & control->sample_user_stack)
-		copy_running_stack(task, capture);
-	emit(context, capture, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
 	return 0;
 }
 

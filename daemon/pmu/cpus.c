@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <stdbool.h>
 
+#include "base/arithmetic.h"
 #include "base/buffer.h"
 
 void cpu_list_deinit(struct cpu_list *list)
@@ -66,12 +66,33 @@ int cpu_list_parse(const char *text, struct cpu_list *ret)
 	return 0;
 }
 
-int cpu_list_online(struct cpu_list *ret)
+static int read_list(const char *path, struct cpu_list *ret)
 {
 	AUTO(buffer_deinit) struct buffer text = { 0 };
 
-	int r = buffer_read_file(&text, AT_FDCWD, "/sys/devices/system/cpu/online", 1 << 16);
+	int r = buffer_read_file(&text, AT_FDCWD, path, 1 << 16);
 	if (r < 0)
 		return r;
 	return buffer_text(&text) ? cpu_list_parse(buffer_text(&text), ret) : -ENOMEM;
+}
+
+int cpu_list_online(struct cpu_list *ret)
+{
+	return read_list("/sys/devices/system/cpu/online", ret);
+}
+
+int cpu_list_present(struct cpu_list *ret)
+{
+	return read_list("/sys/devices/system/cpu/present", ret);
+}
+
+static int compare_cpus(const void *left, const void *right)
+{
+	return compare_u64(*(const uint32_t *)left, *(const uint32_t *)right);
+}
+
+bool cpu_list_has(const struct cpu_list *list, uint32_t cpu)
+{
+	return list->cpus.count > 0 &&
+	       bsearch(&cpu, list->cpus.items, list->cpus.count, sizeof(cpu), compare_cpus);
 }

@@ -1,6 +1,7 @@
 /* Which CPUs there are. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/cleanup.h"
@@ -20,3 +21,8 @@ DEFINE_AUTO_VALUE(struct cpu_list, cpu_list_deinit)
 int cpu_list_parse(const char *text, struct cpu_list *ret);
 
 int cpu_list_online(struct cpu_list *ret);
+
+/* Online or not. */
+int cpu_list_present(struct cpu_list *ret);
+
+bool cpu_list_has(const struct cpu_list *list, uint32_t cpu);

@@ -12,6 +12,7 @@ add_library(perfmond_ring STATIC
   registers_x86_64.c
   ring.c
   sideband.c
+  trigger.c
   triggers.c
 )
 target_link_libraries(perfmond_ring PUBLIC perfmond_pmu perfmond_bpf)

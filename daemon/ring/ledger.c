@@ -85,6 +85,11 @@ void ledger_note(struct ledger *ledger, uint64_t sessions, const char *format, .
 	pthread_mutex_unlock(&ledger->mutex);
 }
 
+void ledger_note_late_cpu(struct ledger *ledger, uint64_t sessions, uint32_t cpu)
+{
+	ledger_note(ledger, sessions, "samples on CPU %u for up to half a second after it came online", cpu);
+}
+
 void ledger_read(struct ledger *ledger, uint32_t slot, struct ledger_entry *ret)
 {
 	pthread_mutex_lock(&ledger->mutex);

@@ -42,4 +42,6 @@ void ledger_deliver(struct ledger *ledger, uint64_t sessions, bool by_pass);
 void ledger_note(struct ledger *ledger, uint64_t sessions, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
+void ledger_note_late_cpu(struct ledger *ledger, uint64_t sessions, uint32_t cpu);
+
 void ledger_read(struct ledger *ledger, uint32_t slot, struct ledger_entry *ret);

@@ -15,7 +15,7 @@ struct outputs {
 	struct drain *drain;
 	struct ledger *ledger;
 	uint32_t cpu_limit;
-	struct ring *rings[];
+	struct ring *rings[]; /* changed only with the drain locked */
 };
 
 struct __attribute__((packed)) raw_sample {
@@ -74,6 +74,13 @@ static int open_cpu(struct outputs *outputs, uint32_t cpu)
 		       ?: bpf_map_update_elem(outputs->programs->map_fds[MAP_RINGS], &cpu, &fd, BPF_ANY);
 }
 
+static void close_cpu(struct outputs *outputs, uint32_t cpu)
+{
+	if (outputs->rings[cpu])
+		bpf_map_delete_elem(outputs->programs->map_fds[MAP_RINGS], &cpu);
+	ring_free(MOVE(outputs->rings[cpu]));
+}
+
 int outputs_new(const struct programs *programs, struct drain *drain, struct ledger *ledger,
 		struct outputs **ret)
 {
@@ -105,11 +112,8 @@ void outputs_free(struct outputs *outputs)
 		return;
 
 	drain_remove(outputs->drain, &outputs->source);
-	for (uint32_t cpu = 0; cpu < outputs->cpu_limit; cpu++) {
-		if (outputs->rings[cpu])
-			bpf_map_delete_elem(outputs->programs->map_fds[MAP_RINGS], &cpu);
-		ring_free(outputs->rings[cpu]);
-	}
+	for (uint32_t cpu = 0; cpu < outputs->cpu_limit; cpu++)
+		close_cpu(outputs, cpu);
 	free(outputs);
 }
 
@@ -121,4 +125,20 @@ uint32_t outputs_cpu_limit(const struct outputs *outputs)
 int outputs_fd(const struct outputs *outputs, uint32_t cpu)
 {
 	return outputs->rings[cpu] ? ring_fd(outputs->rings[cpu]) : -1;
+}
+
+bool outputs_follow_cpu(struct outputs *outputs, uint32_t cpu, bool online)
+{
+	const bool had_ring = outputs->rings[cpu];
+
+	/* A ring is found dead well after its last record, which the drain has taken by then. */
+	if (had_ring ? !ring_has_died(outputs->rings[cpu]) : !online)
+		return false;
+
+	drain_lock(outputs->drain);
+	close_cpu(outputs, cpu);
+	if (online && open_cpu(outputs, cpu) < 0)
+		close_cpu(outputs, cpu);
+	drain_unlock(outputs->drain);
+	return had_ring || outputs->rings[cpu];
 }

@@ -24,11 +24,13 @@ struct plain_sampler {
 	struct ledger *ledger;
 	bool draining;
 
-	struct cpu_rings rings;
+	struct perf_event_attr attr;
+	size_t ring_bytes;
 	bool per_cpu; /* the rings' own events sample; otherwise `tasks` do */
 	struct task_events tasks;
 
 	/* Changed only with the drain locked. */
+	struct cpu_rings rings;
 	struct plain_format format;
 	struct dither dither;
 };
@@ -130,6 +132,7 @@ static int open_largest_rings(struct plain_sampler *sampler, const struct cpu_li
 		plain_record_request(
 			attr, contents,
 			(uint32_t)min_u64(RUNNING_STACK_MAX_BYTES, size_bytes / RING_MIN_SAMPLES));
+		sampler->ring_bytes = size_bytes;
 		r = open_rings(sampler, cpus, attr, size_bytes);
 	}
 	return r;
@@ -195,7 +198,8 @@ static int open_events(struct plain_sampler *sampler, const struct plain_config 
 	const bool named = target->kind == TARGET_PROCESSES || target->kind == TARGET_THREADS;
 	struct perf_event_attr attr = config->event;
 
-	int r = cpu_list_online(&cpus);
+	/* A thread's event on an offline CPU waits for it. */
+	int r = cpu_list_present(&cpus);
 	if (r < 0 || cpus.cpus.count == 0)
 		return r < 0 ? r : -ENODEV;
 
@@ -214,7 +218,10 @@ static int open_events(struct plain_sampler *sampler, const struct plain_config 
 	if (r < 0)
 		return r;
 
+	sampler->attr = attr;
 	sampler->format = (struct plain_format){
+		.event_number = config->event_number,
+		.fixed_period = attr.sample_period,
 		.sample_type = attr.sample_type,
 		.sessions = slot_bit(config->slot),
 		.clock_period_ns = event_is_clock(&attr) && !attr.freq ? attr.sample_period : 0,
@@ -266,6 +273,46 @@ void plain_sampler_set_period(struct plain_sampler *sampler, uint64_t period)
 	drain_lock(sampler->drain);
 	if (sampler->format.clock_period_ns)
 		sampler->format.clock_period_ns = period;
+	sampler->attr.sample_period = period;
 	apply_period(sampler, period);
 	drain_unlock(sampler->drain);
+}
+
+static bool has_ring(const struct plain_sampler *sampler, uint32_t cpu)
+{
+	VECTOR_FOREACH(ring, &sampler->rings.each)
+		if (ring->cpu == cpu)
+			return true;
+	return false;
+}
+
+bool plain_sampler_follow_cpus(struct plain_sampler *sampler)
+{
+	AUTO(cpu_list_deinit) struct cpu_list online = { 0 };
+	bool added = false;
+
+	if (!sampler->per_cpu || cpu_list_online(&online) < 0)
+		return false;
+
+	drain_lock(sampler->drain);
+	for (size_t i = sampler->rings.each.count; i-- > 0;) {
+		if (!ring_has_died(sampler->rings.each.items[i].ring))
+			continue;
+		ring_free(sampler->rings.each.items[i].ring);
+		sampler->rings.each.items[i] = sampler->rings.each.items[--sampler->rings.each.count];
+	}
+	VECTOR_FOREACH(cpu, &online.cpus) {
+		AUTO(ring_free) struct ring *ring = NULL;
+
+		if (has_ring(sampler, *cpu) || VECTOR_RESERVE(&sampler->rings.each, 1) < 0 ||
+		    ring_new(&sampler->attr, -1, *cpu, sampler->ring_bytes, &ring) < 0 ||
+		    drain_watch(sampler->drain, ring_fd(ring)) < 0)
+			continue;
+		sampler->rings.each.items[sampler->rings.each.count++] =
+			(struct cpu_ring){ *cpu, MOVE(ring) };
+		ledger_note_late_cpu(sampler->ledger, sampler->format.sessions, *cpu);
+		added = true;
+	}
+	drain_unlock(sampler->drain);
+	return added;
 }

@@ -15,6 +15,7 @@ struct plain_config {
 	struct sample_contents contents;
 	/* What to sample on: its type, config words, exclusions and period. The sampler sets the rest. */
 	struct perf_event_attr event;
+	uint16_t event_number;
 	struct drain *drain;
 	struct ledger *ledger;
 };
@@ -31,3 +32,6 @@ int plain_sampler_new(const struct plain_config *config, struct plain_sampler **
 void plain_sampler_free(struct plain_sampler *sampler);
 
 void plain_sampler_set_period(struct plain_sampler *sampler, uint64_t period);
+
+/* Call it four times a second. True if a CPU has come online, and so some of its sideband has been missed. */
+bool plain_sampler_follow_cpus(struct plain_sampler *sampler);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "pmu/perf_event.h"
 #include "ring/registers.h"
 
 struct sample_start {
@@ -12,7 +13,6 @@ struct sample_start {
 	uint64_t opened_id; /* of the event that was opened */
 	uint64_t own_id;    /* differs for an inherited copy */
 	uint32_t cpu, reserved;
-	uint64_t period;
 };
 
 struct words {
@@ -29,8 +29,11 @@ struct sample_stacks {
 
 void plain_record_request(struct perf_event_attr *attr, struct sample_contents contents, uint32_t stack_bytes)
 {
-	attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |
-			    PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD;
+	attr->sample_type =
+		PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
+	/* Asked for its period, a software event ignores it, and takes a sample every time. */
+	if (attr->freq || event_is_clock(attr))
+		attr->sample_type |= PERF_SAMPLE_PERIOD;
 	if (contents.kernel_stack && !attr->exclude_kernel) {
 		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
 		attr->exclude_callchain_user = 1;
@@ -118,7 +121,9 @@ void plain_record_translate(const struct perf_event_header *record, const struct
 	const bool has_user_side = format->sample_type & PERF_SAMPLE_REGS_USER;
 	struct words rest = { (const uint64_t *)(start + 1), (record->size - sizeof(*start)) / 8 };
 	struct sample_stacks stacks = { 0 };
-	if (((format->sample_type & PERF_SAMPLE_CALLCHAIN) && !take_kernel_side(&rest, &stacks)) ||
+	uint64_t period = format->fixed_period;
+	if (((format->sample_type & PERF_SAMPLE_PERIOD) && !take_word(&rest, &period)) ||
+	    ((format->sample_type & PERF_SAMPLE_CALLCHAIN) && !take_kernel_side(&rest, &stacks)) ||
 	    (has_user_side && !take_user_side(&rest, &stacks)))
 		return;
 
@@ -133,7 +138,8 @@ void plain_record_translate(const struct perf_event_header *record, const struct
 		.cpu = start->cpu,
 		.weight = format->clock_period_ns && start->opened_id == start->own_id
 				  ? format->clock_period_ns
-				  : start->period,
+				  : period,
+		.event = format->event_number,
 		.syscall = -1,
 	};
 	if (stacks.abi != PERF_SAMPLE_REGS_ABI_NONE) {

@@ -12,6 +12,8 @@ void plain_record_request(struct perf_event_attr *attr, struct sample_contents c
 struct plain_format {
 	uint64_t sample_type;
 	uint64_t sessions;
+	uint64_t fixed_period; /* for samples that do not carry theirs */
+	uint16_t event_number;
 	/*
 	 * For a clock, else 0. Its samples carry the period that it was opened with, whatever has been set
 	 * since. Those of its inherited copies are right, since a copy keeps the period it was born with.

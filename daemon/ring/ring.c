@@ -14,6 +14,13 @@ struct ring {
 	bool counts_losses; /* the event has PERF_FORMAT_LOST */
 	uint64_t lost_by_notices;
 	uint64_t lost_reported;
+	uint64_t enabled_ns; /* when ring_has_died() last looked */
+};
+
+struct event_reading {
+	uint64_t value;
+	uint64_t enabled_ns;
+	uint64_t lost;
 };
 
 struct lost_notice {
@@ -29,10 +36,10 @@ static int open_and_map(struct ring *ring, struct perf_event_attr attr, pid_t pi
 
 	attr.watermark = 1;
 	attr.wakeup_watermark = (uint32_t)(size_bytes / 4);
-	attr.read_format = PERF_FORMAT_LOST;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_LOST;
 	AUTO(fd_close) int fd = event_open(&attr, pid, cpu, -1);
 	if (fd == -EINVAL) {
-		attr.read_format = 0;
+		attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
 		fd = event_open(&attr, pid, cpu, -1);
 	}
 	if (fd < 0)
@@ -44,7 +51,7 @@ static int open_and_map(struct ring *ring, struct perf_event_attr attr, pid_t pi
 
 	ring->fd = MOVE_FD(fd);
 	ring->memory = (struct ring_memory){ (void *)memory, memory + page_bytes, size_bytes };
-	ring->counts_losses = attr.read_format != 0;
+	ring->counts_losses = attr.read_format & PERF_FORMAT_LOST;
 	return 0;
 }
 
@@ -83,6 +90,16 @@ int ring_fd(const struct ring *ring)
 size_t ring_size_bytes(const struct ring *ring)
 {
 	return ring->memory.size_bytes;
+}
+
+bool ring_has_died(struct ring *ring)
+{
+	struct event_reading reading = { 0 };
+	const uint64_t before_ns = ring->enabled_ns;
+
+	if (read(ring->fd, &reading, sizeof(reading)) > 0)
+		ring->enabled_ns = reading.enabled_ns;
+	return ring->enabled_ns == before_ns;
 }
 
 struct ring_losses ring_memory_read(const struct ring_memory *memory,
@@ -132,10 +149,10 @@ struct ring_losses ring_read(struct ring *ring,
 	uint64_t lost = max_u64(ring->lost_by_notices, ring->lost_reported);
 
 	/* The kernel writes its notice only ahead of the next record, and there may never be one. */
-	uint64_t value_and_lost[2];
+	struct event_reading reading;
 	if (ring->counts_losses && fill + RECORD_MAX_BYTES >= ring->memory.size_bytes &&
-	    read(ring->fd, value_and_lost, sizeof(value_and_lost)) == sizeof(value_and_lost))
-		lost = max_u64(lost, value_and_lost[1]);
+	    read(ring->fd, &reading, sizeof(reading)) == sizeof(reading))
+		lost = max_u64(lost, reading.lost);
 
 	losses.records = lost - ring->lost_reported;
 	ring->lost_reported = lost;

@@ -30,6 +30,12 @@ int ring_fd(const struct ring *ring);
 
 size_t ring_size_bytes(const struct ring *ring);
 
+/*
+ * For an enabled event on a whole CPU. The kernel stops that for good when the CPU goes offline, however
+ * briefly, and all that shows is that its time stands still: so this is true from the second call after.
+ */
+bool ring_has_died(struct ring *ring);
+
 /* Calls `handle` for each record, in one piece, but for the kernel's notices of loss, which it counts. */
 struct ring_losses ring_read(struct ring *ring,
 			     void (*handle)(void *context, const struct perf_event_header *), void *context);

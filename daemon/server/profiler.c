@@ -6,7 +6,6 @@
 #include "server/profiler_buffers.h"
 #include "server/profiler_session.h"
 #include "server/profiler_settings.h"
-#include "session/targets.h"
 
 extern const char profiler_description[];
 
@@ -17,7 +16,7 @@ struct profiler {
 };
 
 typedef int settings_reader(const struct parameters *parameters, const struct peer *peer,
-			    struct session_settings *ret, struct error *error);
+			    struct sources *sources, struct session_settings *ret, struct error *error);
 
 static bool may_control(const struct peer *peer, const struct served_session *served)
 {
@@ -54,16 +53,18 @@ static int find(struct profiler *profiler, struct call *call, const struct param
 static int create(struct profiler *profiler, struct call *call, const struct parameters *parameters,
 		  settings_reader *read_settings, struct served_session **ret, struct error *error)
 {
-	struct session_settings settings;
+	AUTO(session_settings_deinit) struct session_settings settings = { 0 };
+	struct sources *sources = profiler->sessions->sources;
+	const struct peer *peer = call_peer(call);
+	const struct claimant claimant = { call_connection(call), peer->uid, (uint32_t)peer->pid };
 
-	int r = read_settings(parameters, call_peer(call), &settings, error);
+	int r = read_settings(parameters, peer, sources, &settings, error);
+	if (r == 0 && settings.kind == OUTPUT_EVENT)
+		r = claim_new_for_events(sources, &settings.events, claimant, &settings.claim, error);
 	if (r < 0)
 		return r;
-
-	r = served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call), ret,
-			       error);
-	target_deinit(&settings.target);
-	return r;
+	return served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call),
+				  ret, error);
 }
 
 static int create_and_stream(struct profiler *profiler, struct call *call,

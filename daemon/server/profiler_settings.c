@@ -4,10 +4,11 @@
 #include "pmu/cgroup.h"
 #include "server/profiler_buffers.h"
 #include "session/targets.h"
+#include "session/timebases.h"
 
 #define DEFAULT_FREQUENCY 99
 #define MAX_FREQUENCY 10000
-#define MIN_PERIOD_NS 100000
+#define MAX_PERIOD_COUNT (INT64_C(1) << 47)
 #define MAX_PERIOD_NS 60000000000
 #define MIN_DURATION_SECONDS 0.001
 #define MAX_DURATION_SECONDS 2592000
@@ -102,9 +103,9 @@ static int read_common(const struct parameters *parameters, const struct peer *p
 				&contents, error) < 0 ||
 	    parameters_bool(parameters, "suspend", &settings.suspend, error) < 0)
 		return -EINVAL;
-	if (settings.suspend && settings.kind == OUTPUT_CPU)
+	if (settings.suspend && !output_has_off_cpu_stacks(settings.kind))
 		return error_invalid(error, "suspend",
-				     "suspend is for wall profiles: a CPU profile stops nothing");
+				     "suspend is for wall profiles: a CPU or event profile stops nothing");
 
 	int r = profiler_read_target(parameters, peer, &settings.target, &settings.viewer, error);
 	if (r < 0)
@@ -121,22 +122,43 @@ int profiler_read_period(const struct parameters *parameters, uint64_t *ret_peri
 {
 	int64_t period_ns;
 
-	int r = parameters_integer(parameters, "periodNs", INTEGER_RANGE(MIN_PERIOD_NS, MAX_PERIOD_NS),
+	int r = parameters_integer(parameters, "periodNs", INTEGER_RANGE(CLOCK_MIN_PERIOD_NS, MAX_PERIOD_NS),
 				   &period_ns, error);
 	if (r > 0)
 		*ret_period_ns = (uint64_t)period_ns;
 	return r;
 }
 
+static int read_events(const struct parameters *parameters, const struct peer *peer, struct sources *sources,
+		       int64_t frequency, struct event_list *events, struct error *error)
+{
+	const char *text = NULL;
+	int64_t period = 0;
+
+	if (parameters_require(parameters, "events", error) < 0 ||
+	    parameters_string(parameters, "events", EVENT_TEXT_MAX_BYTES, &text, error) < 0 ||
+	    parameters_integer(parameters, "periodCount", INTEGER_RANGE(1, MAX_PERIOD_COUNT), &period,
+			       error) < 0)
+		return -EINVAL;
+	if (parameters_has(parameters, "periodNs") || (period && frequency))
+		return error_invalid(error, "periodCount", "events take either frequency or periodCount");
+
+	return event_list_parse(events, sources, text, error)
+		       ?: event_list_check_access(events, peer->privileged, error)
+		       ?: timebases_settle(events, (struct event_rate){ (uint64_t)frequency, (uint64_t)period }, error);
+}
+
 int profiler_read_recording(const struct parameters *parameters, const struct peer *peer,
-			    struct session_settings *ret, struct error *error)
+			    struct sources *sources, struct session_settings *ret, struct error *error)
 {
 	struct session_settings settings = { 0 };
-	int64_t frequency = DEFAULT_FREQUENCY;
+	const bool has_events =
+		parameters_has(parameters, "events") || parameters_has(parameters, "periodCount");
+	int64_t frequency = 0;
 	double duration_seconds = 0;
-	unsigned kind = OUTPUT_WALL;
+	unsigned kind = has_events ? OUTPUT_EVENT : OUTPUT_WALL;
 
-	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu"), &kind, error) < 0 ||
+	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu", "event"), &kind, error) < 0 ||
 	    parameters_integer(parameters, "frequency", INTEGER_RANGE(1, MAX_FREQUENCY), &frequency, error) <
 		    0 ||
 	    profiler_read_buffer_settings(parameters, &settings.buffer, error) < 0 ||
@@ -146,17 +168,30 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 		return -EINVAL;
 	if (settings.period_ns && parameters_has(parameters, "frequency"))
 		return error_invalid(error, "periodNs", "give periodNs or frequency, not both");
+	if (has_events && kind != OUTPUT_EVENT)
+		return error_invalid(error, "kind", "events and periodCount go only with the kind \"event\"");
 
 	settings.kind = kind;
-	settings.period_ns = settings.period_ns ?: NS_PER_SECOND / (uint64_t)frequency;
+	settings.period_ns = settings.period_ns ?: NS_PER_SECOND / (uint64_t)(frequency ?: DEFAULT_FREQUENCY);
 	settings.duration_ns = (uint64_t)(duration_seconds * NS_PER_SECOND);
-	return read_common(parameters, peer, settings, ret, error);
+
+	int r = kind == OUTPUT_EVENT
+			? read_events(parameters, peer, sources, frequency, &settings.events, error)
+			: 0;
+	if (kind == OUTPUT_EVENT)
+		settings.period_ns = ACCOUNTING_PERIOD_NS;
+	if (r == 0)
+		r = read_common(parameters, peer, settings, ret, error);
+	if (r < 0)
+		session_settings_deinit(&settings);
+	return r;
 }
 
 int profiler_read_snapshot(const struct parameters *parameters, const struct peer *peer,
-			   struct session_settings *ret, struct error *error)
+			   struct sources *sources, struct session_settings *ret, struct error *error)
 {
 	const struct session_settings settings = { .kind = OUTPUT_STACKS, .period_ns = SNAPSHOT_PERIOD_NS };
 
+	(void)sources;
 	return read_common(parameters, peer, settings, ret, error);
 }

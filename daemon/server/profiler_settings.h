@@ -5,15 +5,16 @@
 #include "server/peer.h"
 #include "session/settings.h"
 
-#define PROFILER_RECORDING_PARAMETERS \
-	"target", "buffer", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend"
+#define PROFILER_RECORDING_PARAMETERS                                                                  \
+	"target", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend", "events", \
+		"periodCount", "buffer"
 #define PROFILER_SNAPSHOT_PARAMETERS "target", "contents", "suspend"
 
-/* On success the caller owns the settings' target. */
+/* On success the caller owns the settings. */
 int profiler_read_recording(const struct parameters *parameters, const struct peer *peer,
-			    struct session_settings *ret, struct error *error);
+			    struct sources *sources, struct session_settings *ret, struct error *error);
 int profiler_read_snapshot(const struct parameters *parameters, const struct peer *peer,
-			   struct session_settings *ret, struct error *error);
+			   struct sources *sources, struct session_settings *ret, struct error *error);
 
 /* The parameter periodNs, with the results of a reader of server/parameters.h. */
 int profiler_read_period(const struct parameters *parameters, uint64_t *ret_period_ns, struct error *error);

@@ -14,7 +14,9 @@ add_library(perfmond_session STATIC
   routing.c
   session.c
   sessions.c
+  settings.c
   summary.c
+  timebases.c
   survey.c
   targets.c
   vigil.c

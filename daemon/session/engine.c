@@ -8,6 +8,9 @@
 #include "session/settings.h"
 #include "thread.h"
 
+/* However many sessions ask. */
+#define FOLLOW_CPUS_INTERVAL_NS (200 * NS_PER_MS)
+
 static const enum program hooks[ENGINE_HOOKS] = { PROGRAM_FORK, PROGRAM_EXEC, PROGRAM_EXIT };
 
 /* With another namespace's /proc, every id would name the wrong process. */
@@ -131,4 +134,27 @@ void engine_return_slot(struct engine *engine, uint32_t slot)
 	if (!engine->slots)
 		detach(engine);
 	drain_set_active(engine->drain, engine->slots != 0);
+}
+
+void engine_follow_cpus(struct engine *engine)
+{
+	AUTO(cpu_list_deinit) struct cpu_list online = { 0 };
+	const uint64_t now_ns = clock_now_ns();
+
+	if (!engine->outputs || now_ns - engine->cpus_followed_ns < FOLLOW_CPUS_INTERVAL_NS ||
+	    cpu_list_online(&online) < 0)
+		return;
+
+	engine->cpus_followed_ns = now_ns;
+	for (uint32_t cpu = 0; cpu < outputs_cpu_limit(engine->outputs); cpu++) {
+		if (!outputs_follow_cpu(engine->outputs, cpu, cpu_list_has(&online, cpu)))
+			continue;
+
+		ledger_note(engine->ledger, triggers_renew_cpu(engine->triggers, cpu),
+			    "samples on CPU %u: it came online, and the kernel refused the event there", cpu);
+		if (outputs_fd(engine->outputs, cpu) < 0)
+			continue;
+		ledger_note_late_cpu(engine->ledger, engine->slots, cpu);
+		router_distrust(engine->router);
+	}
 }

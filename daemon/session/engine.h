@@ -29,6 +29,7 @@ struct engine {
 	struct outputs *outputs;
 	struct triggers *triggers;
 	int hook_fds[ENGINE_HOOKS];
+	uint64_t cpus_followed_ns;
 };
 
 int engine_new(bool use_bpf, struct engine **ret, struct error *error);
@@ -37,3 +38,7 @@ DEFINE_AUTO(struct engine *, engine_free)
 
 int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *error);
 void engine_return_slot(struct engine *engine, uint32_t slot);
+
+/* Moves the rings and triggers with CPUs that have gone offline or come online. Call it four times a second.
+ */
+void engine_follow_cpus(struct engine *engine);

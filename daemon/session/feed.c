@@ -5,19 +5,10 @@
 #include "base/clock.h"
 #include "ring/slots.h"
 #include "session/targets.h"
+#include "session/timebases.h"
 
-/* A CPU profile needs passes only for the kernel's account of each thread's time. */
-#define CPU_PROFILE_PASS_PERIOD_NS NS_PER_SECOND
-/* Without BPF they also give its samples their names and their owners. */
-#define PLAIN_CPU_PROFILE_PASS_PERIOD_NS (20 * NS_PER_MS)
-
-static struct perf_event_attr cpu_clock(uint64_t period_ns)
-{
-	return (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE,
-					 .config = PERF_COUNT_SW_CPU_CLOCK,
-					 .sample_period = period_ns,
-					 .exclude_idle = 1 };
-}
+/* Without BPF, passes also give samples their names and their owners. */
+#define PLAIN_ACCOUNTING_PERIOD_NS (20 * NS_PER_MS)
 
 static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
 {
@@ -25,14 +16,14 @@ static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
 
 	if (settings->kind == OUTPUT_STACKS)
 		return 0;
-	if (settings->kind != OUTPUT_CPU || settings->suspend)
+	if (settings->kind == OUTPUT_WALL)
 		return period_ns;
-	return feed->plain ? PLAIN_CPU_PROFILE_PASS_PERIOD_NS : CPU_PROFILE_PASS_PERIOD_NS;
+	return feed->plain.count > 0 ? PLAIN_ACCOUNTING_PERIOD_NS : ACCOUNTING_PERIOD_NS;
 }
 
 static struct sample_contents pass_contents(const struct session_settings *settings)
 {
-	return settings->kind == OUTPUT_CPU ? (struct sample_contents){ 0 } : settings->contents;
+	return output_has_off_cpu_stacks(settings->kind) ? settings->contents : (struct sample_contents){ 0 };
 }
 
 /* A stopped thread shows its stack even if it was running. */
@@ -41,10 +32,26 @@ static bool needs_clock(const struct session_settings *settings)
 	return settings->kind != OUTPUT_STACKS || !settings->suspend;
 }
 
-static int refuse_clock(int r, struct error *error)
+static int subscribe(const struct feed *feed, uint64_t period_ns, struct error *error)
 {
-	return error_set(error, r, ERROR_FAILED, "end other sessions, or raise the daemon's RLIMIT_NOFILE",
-			 "the daemon cannot open a sampling clock on each CPU: %s", strerror(-r));
+	const struct event_list *events = &feed->settings->events;
+	struct timebases timebases;
+	uint32_t refused = 0;
+
+	timebases_list(events, period_ns, &timebases);
+	int r = triggers_subscribe(feed->engine->triggers, feed->slot, timebases.items, timebases.count,
+				   &refused);
+	if (r == 0)
+		return 0;
+	if (r == -EUSERS)
+		return error_set(error, r, ERROR_LIMIT_EXCEEDED, "wait for a session to end",
+				 "all sessions together can sample %d different events, %d of them in groups",
+				 TRIGGERS, GROUPS);
+	if (events->events.count == 0)
+		return error_set(error, r, ERROR_FAILED,
+				 "end other sessions, or raise the daemon's RLIMIT_NOFILE",
+				 "the daemon cannot open a sampling clock on each CPU: %s", strerror(-r));
+	return event_explain_refusal(&events->events.items[refused], r, error);
 }
 
 static int add_kernel_targets(const struct feed *feed)
@@ -73,7 +80,6 @@ static int open_with_bpf(struct feed *feed, struct error *error)
 {
 	const struct session_settings *settings = feed->settings;
 	const struct sample_contents in_passes = pass_contents(settings);
-	const struct perf_event_attr clock = cpu_clock(settings->period_ns);
 	struct control *control = feed->engine->programs->control;
 	const uint64_t bit = slot_bit(feed->slot);
 
@@ -83,9 +89,9 @@ static int open_with_bpf(struct feed *feed, struct error *error)
 				 "sessions already follow %d processes and threads by id",
 				 MAX_TARGET_ENTRIES);
 
-	r = needs_clock(settings) ? triggers_subscribe(feed->engine->triggers, feed->slot, &clock) : 0;
+	r = needs_clock(settings) ? subscribe(feed, settings->period_ns, error) : 0;
 	if (r < 0)
-		return refuse_clock(r, error);
+		return r;
 
 	feed->untracked_children = control->untracked_children;
 	control_set(&control->sample_kernel_stack, bit, settings->contents.kernel_stack);
@@ -96,25 +102,49 @@ static int open_with_bpf(struct feed *feed, struct error *error)
 	return 0;
 }
 
-static int open_without_bpf(struct feed *feed, struct error *error)
+/* A wall profile and a snapshot do without running threads' stacks, and say so. */
+static int open_plain(struct feed *feed, const struct timebase *timebase, struct error *error)
 {
 	const struct session_settings *settings = feed->settings;
-	struct engine *engine = feed->engine;
 	const struct plain_config config = { .slot = feed->slot,
 					     .target = &settings->target,
 					     .contents = settings->contents,
-					     .event = cpu_clock(settings->period_ns),
-					     .drain = engine->drain,
-					     .ledger = engine->ledger };
+					     .event = timebase->events[0],
+					     .event_number = (uint16_t)timebase->number,
+					     .drain = feed->engine->drain,
+					     .ledger = feed->engine->ledger };
+
+	if (timebase->count > 1)
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED,
+				 "sample the events apart, without braces",
+				 "a group is read at each sample by BPF, and %s", feed->engine->no_bpf.cause);
+	if (VECTOR_RESERVE(&feed->plain, 1) < 0)
+		return -ENOMEM;
+
+	int r = plain_sampler_new(&config, &feed->plain.items[feed->plain.count]);
+	feed->plain.count += r == 0;
+	if (r == 0 || output_has_off_cpu_stacks(settings->kind))
+		return 0;
+	if (settings->kind == OUTPUT_EVENT)
+		return event_explain_refusal(&settings->events.events.items[timebase->number], r, error);
+	return error_set(error, r, ERROR_UNSUPPORTED,
+			 "run perfmond as root, lower kernel.perf_event_paranoid to 2, or record wall time",
+			 "a CPU profile needs perf events, which the kernel refuses: %s", strerror(-r));
+}
+
+static int open_without_bpf(struct feed *feed, struct error *error)
+{
+	struct engine *engine = feed->engine;
+	struct timebases timebases;
 
 	ledger_note(engine->ledger, slot_bit(feed->slot), "BPF, so sampling is slower and sees less: %s; %s",
 		    engine->no_bpf.cause, engine->no_bpf.remedy);
-	int r = needs_clock(settings) ? plain_sampler_new(&config, &feed->plain) : 0;
-	if (r < 0 && settings->kind == OUTPUT_CPU)
-		return error_set(
-			error, r, ERROR_UNSUPPORTED,
-			"run perfmond as root, lower kernel.perf_event_paranoid to 2, or record wall time",
-			"a CPU profile needs perf events, which the kernel refuses: %s", strerror(-r));
+	timebases_list(&feed->settings->events, feed->settings->period_ns, &timebases);
+	for (size_t i = 0; needs_clock(feed->settings) && i < timebases.count; i++) {
+		int r = open_plain(feed, &timebases.items[i], error);
+		if (r < 0)
+			return r;
+	}
 
 	/* What the router knows from other sessions may not have been followed for this one's targets. */
 	return router_distrust(engine->router);
@@ -170,8 +200,9 @@ void feed_close(struct feed *feed)
 		triggers_unsubscribe(engine->triggers, feed->slot);
 		programs_remove_targets(engine->programs, slot_bit(feed->slot));
 	}
-	if (feed->plain)
-		plain_sampler_free(feed->plain);
+	VECTOR_FOREACH(plain, &feed->plain)
+		plain_sampler_free(*plain);
+	VECTOR_DEINIT(&feed->plain);
 	if (feed->procfs) {
 		pet_free(feed->pet);
 		procfs_sampler_free(feed->procfs);
@@ -181,14 +212,12 @@ void feed_close(struct feed *feed)
 
 int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error)
 {
-	const struct perf_event_attr clock = cpu_clock(period_ns);
-
-	int r = feed->engine->programs ? triggers_subscribe(feed->engine->triggers, feed->slot, &clock) : 0;
+	int r = feed->engine->programs ? subscribe(feed, period_ns, error) : 0;
 	if (r < 0)
-		return refuse_clock(r, error);
+		return r;
 
-	if (feed->plain)
-		plain_sampler_set_period(feed->plain, period_ns);
+	VECTOR_FOREACH(plain, &feed->plain)
+		plain_sampler_set_period(*plain, period_ns);
 	pet_set_period(feed->pet, feed->slot, pass_period_ns(feed, period_ns));
 	return 0;
 }
@@ -197,6 +226,10 @@ void feed_check(struct feed *feed)
 {
 	const struct programs *programs = feed->engine->programs;
 
+	engine_follow_cpus(feed->engine);
+	VECTOR_FOREACH(plain, &feed->plain)
+		if (plain_sampler_follow_cpus(*plain))
+			router_distrust(feed->engine->router);
 	if (programs && feed->settings->target.kind == TARGET_PROCESSES &&
 	    programs->control->untracked_children != feed->untracked_children)
 		ledger_note(feed->engine->ledger, slot_bit(feed->slot),

@@ -15,7 +15,7 @@ struct feed {
 	uint32_t slot;
 	struct pet *pet; /* the engine's, or with `procfs` the feed's own */
 	struct procfs_sampler *procfs;
-	struct plain_sampler *plain;
+	VECTOR(struct plain_sampler *) plain; /* one for each timebase */
 	uint64_t untracked_children;
 };
 
@@ -28,5 +28,5 @@ void feed_close(struct feed *feed);
 
 int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error);
 
-/* Notes in the ledger what the kernel side has had to leave out. */
+/* Follows CPUs that come and go, and notes in the ledger what the kernel side has had to leave out. */
 void feed_check(struct feed *feed);

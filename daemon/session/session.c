@@ -254,6 +254,8 @@ static uint64_t run_recording(struct session *session, uint64_t now_ns)
 static void let_go(struct session *session)
 {
 	feed_close(&session->feed);
+	if (session->state != SESSION_CREATED)
+		claim_free(MOVE(session->settings.claim));
 	conduit_close(&session->conduit);
 	if (session->holds_slot)
 		engine_return_slot(session->sessions->engine, session->conduit.slot);
@@ -290,7 +292,7 @@ static void session_free(struct session *session)
 	sd_event_source_disable_unref(session->member.review);
 	cpu_buffers_unref(session->member.buffers);
 	backlog_deinit(&session->backlog);
-	target_deinit(&session->settings.target);
+	session_settings_deinit(&session->settings);
 	free(session);
 }
 DEFINE_AUTO(struct session *, session_free)
@@ -347,7 +349,7 @@ int session_new(struct sessions *sessions, struct session_settings *settings,
 
 	session->sessions = sessions;
 	session->settings = *settings;
-	settings->target = (struct target){ 0 };
+	*settings = (struct session_settings){ 0 };
 	session->observer = observer;
 	session->conduit = (struct conduit){ .callbacks = &callbacks,
 					     .engine = sessions->engine,
@@ -465,6 +467,10 @@ int session_set_period(struct session *session, uint64_t period_ns, struct error
 {
 	if (session->state >= SESSION_STOPPING || session->settings.kind == OUTPUT_STACKS)
 		return refuse_state(session, "create another session", error);
+
+	if (session->settings.kind == OUTPUT_EVENT)
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "create another session",
+				 "session %u samples events, whose periods are fixed", session_id(session));
 
 	int r = session->state == SESSION_CREATED ? 0 : feed_set_period(&session->feed, period_ns, error);
 	if (r == 0)

@@ -35,7 +35,7 @@ struct session_observer {
 	void *userdata;
 };
 
-/* Moves the target out of the settings, unless it fails early. */
+/* Takes what the settings own, and zeroes them, unless it fails early. */
 int session_new(struct sessions *sessions, struct session_settings *settings,
 		struct session_observer observer, struct session **ret, struct error *error);
 

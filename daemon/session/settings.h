@@ -4,7 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/clock.h"
 #include "pet/access.h"
+#include "pmu/claim.h"
 #include "pmu/target.h"
 #include "session/cpu_buffers.h"
 #include "worker/message.h"
@@ -17,6 +19,9 @@
 #define ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
 #define ERROR_FAILED "io.perfmond.profiler.Failed"
 
+/* A CPU or event profile needs passes only for the kernel's account of each thread's time. */
+#define ACCOUNTING_PERIOD_NS NS_PER_SECOND
+
 struct session_settings {
 	enum output_kind kind;
 	struct viewer viewer;
@@ -27,4 +32,9 @@ struct session_settings {
 	uint64_t period_ns;
 	uint64_t duration_ns; /* 0: no limit */
 	bool suspend;
+	struct event_list events; /* OUTPUT_EVENT */
+	struct claim *claim;      /* on their sources */
 };
+
+void session_settings_deinit(struct session_settings *settings);
+DEFINE_AUTO_VALUE(struct session_settings, session_settings_deinit)

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "session/targets.h"
+#include "session/timebases.h"
 
 static const char *const loss_names[LOSS_REASONS] = {
 	[LOSS_RING] = "ring",     [LOSS_THROTTLED] = "throttled",    [LOSS_QUEUE] = "queue",
@@ -24,7 +25,7 @@ static json_int_t number(uint64_t value)
 
 const char *summary_kind_name(enum output_kind kind)
 {
-	return kind == OUTPUT_CPU ? "cpu" : "wall";
+	return kind == OUTPUT_CPU ? "cpu" : kind == OUTPUT_EVENT ? "event" : "wall";
 }
 
 static json_t *contents_to_json(struct sample_contents contents)
@@ -50,7 +51,7 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 
 	target_describe(&settings->target, target);
 	/* clang-format off */
-	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:[{s:s, s:s}], s:o, s:o, s:s}",
+	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:o, s:o, s:o, s:s}",
 			 "format", "perfmon",
 			 "version", RECORDING_FORMAT_VERSION,
 			 "kind", summary_kind_name(settings->kind),
@@ -58,7 +59,7 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 			 "periodNs", number(settings->period_ns),
 			 "contents", contents_to_json(settings->contents),
 			 "suspend", settings->suspend,
-			 "events", "name", "cpu-clock", "unit", "nanoseconds",
+			 "events", timebases_to_json(&settings->events),
 			 "target", json_text(target),
 			 "host", host_to_json(),
 			 "producer", "perfmond " PERFMOND_VERSION);

@@ -13,6 +13,7 @@ add_executable(perfmon-client
   record.c
   recorder.c
   report.c
+  selection.c
   sessions.c
   sources.c
   stacks.c

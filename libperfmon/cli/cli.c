@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 
 #include "profile/output_file.h"
-#include "profile/reader.h"
 
 #define DEFAULT_COLUMNS 100
 #define DEFAULT_ROWS 24
@@ -96,16 +95,4 @@ int cli_print_reply(const char *reply,
 	else
 		text_append_json(&text, value);
 	return cli_print(STDOUT_FILENO, &text);
-}
-
-int cli_load(const char *path, struct profile *profile, struct account *account)
-{
-	struct error error;
-
-	if ((strcmp(path, "-") == 0 ? profile_read_fd(profile, STDIN_FILENO, &error)
-				    : profile_read_file(profile, path, &error)) < 0)
-		return cli_fail_with(&error);
-	if (profile->warning[0])
-		cli_note("warning: %s: %s", path, profile->warning);
-	return account_build(account, profile) < 0 ? cli_fail("out of memory") : EXIT_SUCCESS;
 }

@@ -56,6 +56,3 @@ int cli_print(int fd, const struct buffer *text);
 /* Prints a reply of the daemon through `view`, or as JSON if that is NULL. */
 int cli_print_reply(const char *reply,
 		    void (*view)(struct buffer *out, const json_t *reply, const struct text_style *style));
-
-/* Reads and accounts a recording; "-" is standard input. */
-int cli_load(const char *path, struct profile *profile, struct account *account);

@@ -5,11 +5,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cli/arguments.h"
+#include "cli/selection.h"
 
 #define EXPORT_MODE 0666
 
 struct settings {
+	struct selection selection;
 	const struct export_format *format;
 	const char *path; /* NULL for standard output */
 };
@@ -20,8 +21,7 @@ static void print_help(void)
 	      "\n"
 	      "Options:\n"
 	      "  -f, --format FORMAT   one of those below\n"
-	      "  -o, --output OUT      default: standard output\n"
-	      "\n"
+	      "  -o, --output OUT      default: standard output\n" SELECTION_HELP "\n"
 	      "Formats:\n",
 	      stdout);
 	for (const struct export_format *const *format = export_formats; *format; format++)
@@ -36,6 +36,8 @@ static int take_option(const struct invocation *invocation, int option, const ch
 		settings->path = strcmp(value, "-") == 0 ? NULL : value;
 		return CLI_CONTINUE;
 	}
+	if (option != 'f')
+		return selection_take_option(invocation, option, value, &settings->selection);
 	for (const struct export_format *const *format = export_formats; *format; format++)
 		if (strcasecmp((*format)->name, value) == 0) {
 			settings->format = *format;
@@ -63,7 +65,7 @@ static int convert(const char *input, const struct settings *settings)
 	if ((settings->path ? output_file_open(&file, settings->path, EXPORT_MODE, &error)
 			    : output_file_open_fd(&file, STDOUT_FILENO, &error)) < 0)
 		return cli_fail_with(&error);
-	if (cli_load(input, &profile, &account) != EXIT_SUCCESS)
+	if (selection_load(&settings->selection, input, &profile, &account) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 	if (settings->format->write(&profile, &account, &file, &error) < 0 ||
 	    output_file_commit(&file, &error) < 0)
@@ -76,6 +78,7 @@ static int run(struct invocation *invocation)
 	static const struct option options[] = {
 		{ "format", required_argument, NULL, 'f' },
 		{ "output", required_argument, NULL, 'o' },
+		SELECTION_OPTIONS,
 		COMMON_OPTIONS,
 	};
 	static const struct syntax syntax = {

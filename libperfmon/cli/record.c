@@ -14,7 +14,14 @@ struct settings {
 	struct target *target;
 	const char *path;
 	int kind_option;
+	struct buffer events;
 };
+
+static void settings_deinit(struct settings *settings)
+{
+	buffer_deinit(&settings->events);
+}
+DEFINE_AUTO_VALUE(struct settings, settings_deinit)
 
 static void print_help(void)
 {
@@ -27,12 +34,17 @@ static void print_help(void)
 	      "Options:\n"
 	      "      --wall            where threads run, wait for a CPU and block (the default)\n"
 	      "      --cpu             only where they run\n"
-	      "  -F, --frequency HZ    samples a second, 1 to 10000 (default: 99)\n"
+	      "  -e, --events LIST     where they cause these events, as `events` names them; in a\n"
+	      "                        group, {a,b}, b is read at each sample of a\n"
+	      "  -F, --frequency HZ    samples a second, 1 to 10000 (default: 99; with -e, 999)\n"
+	      "  -c, --period N        a sample every N events (default for a tracepoint: 1), or\n"
+	      "                        without -e, every N nanoseconds\n"
 	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
 	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n"
 	      "Examples:\n"
 	      "  perfmon-client record -p \"$(pidof redis-server)\" -d 10s\n"
-	      "  perfmon-client record --cpu -F 999 -- make -j8\n",
+	      "  perfmon-client record --cpu -F 999 -- make -j8\n"
+	      "  perfmon-client record -e page-faults -c 1 -- ./server\n",
 	      stdout);
 }
 
@@ -44,10 +56,19 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	switch (option) {
 	case OPTION_WALL:
 	case OPTION_CPU:
+	case 'e':
 		if (settings->kind_option && settings->kind_option != option)
-			return cli_wrong_call(invocation, "choose either --wall or --cpu");
+			return cli_wrong_call(invocation, "choose one of --wall, --cpu and -e");
 		settings->kind_option = option;
-		options->kind = option == OPTION_CPU ? PERFMON_KIND_CPU : PERFMON_KIND_WALL;
+		options->kind = option == 'e'          ? PERFMON_KIND_EVENT
+				: option == OPTION_CPU ? PERFMON_KIND_CPU
+						       : PERFMON_KIND_WALL;
+		if (option == 'e')
+			buffer_printf(&settings->events, "%s%s", settings->events.size ? "," : "", value);
+		return CLI_CONTINUE;
+	case 'c':
+		if (!arguments_number(value, 1, INT64_MAX, &options->period_count))
+			return cli_wrong_call(invocation, "-c takes a whole number above 0, not '%s'", value);
 		return CLI_CONTINUE;
 	case 'F':
 		if (!arguments_number(value, 1, MAX_FREQUENCY_HZ, &options->frequency_hz))
@@ -93,6 +114,8 @@ static int run(struct invocation *invocation)
 	static const struct option options[] = {
 		{ "wall", no_argument, NULL, OPTION_WALL },
 		{ "cpu", no_argument, NULL, OPTION_CPU },
+		{ "events", required_argument, NULL, 'e' },
+		{ "period", required_argument, NULL, 'c' },
 		{ "frequency", required_argument, NULL, 'F' },
 		{ "duration", required_argument, NULL, 'd' },
 		{ "output", required_argument, NULL, 'o' },
@@ -103,11 +126,20 @@ static int run(struct invocation *invocation)
 					      .take_option = take_option,
 					      .stops_at_operand = true };
 	AUTO(target_deinit) struct target target = TARGET_INIT;
-	struct settings settings = { .target = &target, .path = "profile.perfmon" };
+	AUTO(settings_deinit) struct settings settings = { .target = &target, .path = "profile.perfmon" };
 
 	int status = arguments_parse(invocation, &syntax, &settings);
 	if (status != CLI_CONTINUE)
 		return status;
+
+	if (target.options.period_count && target.options.frequency_hz)
+		return cli_wrong_call(invocation, "choose either -F or -c");
+	if (target.options.kind == PERFMON_KIND_EVENT) {
+		target.options.events = buffer_text(&settings.events);
+	} else {
+		target.options.period_ns = target.options.period_count;
+		target.options.period_count = 0;
+	}
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
 	if (!command && !target.options.target)

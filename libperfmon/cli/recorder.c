@@ -136,7 +136,7 @@ static int report(struct recorder *recorder, const char *path)
 		cli_note("wrote %s, but cannot report on it", path);
 		return cli_fail_with(&recorder->unreadable);
 	}
-	if (account_build(&account, &recorder->profile) < 0)
+	if (account_build(&account, &recorder->profile, NULL) < 0)
 		return cli_fail("out of memory");
 
 	if (strcmp(recorder->profile.end, "shutdown") == 0)

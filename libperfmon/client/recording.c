@@ -19,16 +19,16 @@ DEFINE_AUTO(struct perfmon_recording *, perfmon_recording_free)
 static struct perfmon_thread describe_thread(const struct perfmon_recording *recording, size_t index)
 {
 	const struct profile *profile = &recording->profile;
-	const struct account_part *parts = recording->account.threads[index].parts;
+	const uint64_t *ns = recording->account.threads[index].ns;
 
 	return (struct perfmon_thread){
 		.pid = profile_process_of(profile, index)->pid,
 		.tid = profile->threads.items[index].tid,
 		.process = profile_text(profile, profile_process_of(profile, index)->name),
 		.name = profile_text(profile, profile->threads.items[index].name),
-		.running_ns = parts[PROFILE_RUNNING].ns,
-		.runnable_ns = parts[PROFILE_RUNNABLE].ns,
-		.blocked_ns = parts[PROFILE_BLOCKED].ns,
+		.running_ns = ns[PROFILE_RUNNING],
+		.runnable_ns = ns[PROFILE_RUNNABLE],
+		.blocked_ns = ns[PROFILE_BLOCKED],
 	};
 }
 
@@ -52,7 +52,7 @@ static int describe(struct perfmon_recording *recording)
 	recording->header = json_dumps(profile->header, JSON_COMPACT);
 	recording->quality = json_dumps(profile->quality, JSON_COMPACT);
 	if (!recording->threads || !recording->frames || !recording->header || !recording->quality ||
-	    account_build(&recording->account, profile) < 0)
+	    account_build(&recording->account, profile, NULL) < 0)
 		return -ENOMEM;
 
 	for (size_t i = 0; i < profile->threads.count; i++)
@@ -90,6 +90,22 @@ void perfmon_recording_free(struct perfmon_recording *recording)
 	free(recording->header);
 	free(recording->quality);
 	free(recording);
+}
+
+int perfmon_recording_select_event(struct perfmon_recording *recording, const char *name)
+{
+	const struct account_filter filter = { .event = profile_find_event(&recording->profile, name) };
+	AUTO(account_deinit) struct account account = { 0 };
+
+	if (filter.event == PROFILE_NONE)
+		return -ENOENT;
+	if (account_build(&account, &recording->profile, &filter) < 0)
+		return -ENOMEM;
+
+	account_deinit(&recording->account);
+	recording->account = account;
+	account = (struct account){ 0 };
+	return 0;
 }
 
 const char *perfmon_recording_warning(const struct perfmon_recording *recording)
@@ -143,14 +159,14 @@ static int visit_part(struct visit *visit, size_t thread, enum profile_state sta
 					       .frames = visit->frames };
 		int32_t node = 0;
 
-		stack.weight_ns = account_part_stack(&recording->account, part, i, &node);
+		stack.weight = account_part_stack(&recording->account, part, i, &node);
 		stack.truncated = profile_stack_truncated(&recording->profile, node);
 		stack.frame_count = profile_stack_frames(&recording->profile, node, visit->indices);
 		for (size_t frame = 0; frame < stack.frame_count; frame++)
 			visit->frames[frame] = &recording->frames[visit->indices[frame]];
 		if (node == PROFILE_STACK_UNSAMPLED)
 			visit->frames[stack.frame_count++] = &unsampled;
-		if (stack.weight_ns > 0)
+		if (stack.weight > 0)
 			r = visit->callback(&stack, visit->context);
 	}
 	return r;

@@ -94,10 +94,23 @@ static int settle_sightings(struct builder *builder, struct evidence_set *owners
 static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
 {
 	const struct profile *profile = builder->profile;
+	struct account *account = builder->account;
 
-	VECTOR_FOREACH(sample, &profile->samples)
+	for (size_t thread = 0; profile->kind != PROFILE_EVENT && thread < profile->threads.count; thread++)
+		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++)
+			account->threads[thread].parts[state].amount = account->threads[thread].ns[state];
+
+	VECTOR_FOREACH(sample, &profile->samples) {
+		struct account_part *part = &account->threads[sample->thread].parts[PROFILE_RUNNING];
+
+		if (profile->events.items[sample->event].name !=
+		    profile->events.items[account->filter.event].name)
+			continue;
+		if (profile->kind == PROFILE_EVENT)
+			part->amount = saturating_add(part->amount, sample->weight);
 		if (sight(builder, sample->thread, PROFILE_RUNNING, sample->stack, sample->weight) < 0)
 			return -ENOMEM;
+	}
 
 	for (size_t i = 0; i < profile->spans.count; i++) {
 		const struct profile_span *span = &profile->spans.items[i];
@@ -115,7 +128,8 @@ static int pool_evidence(struct builder *builder, size_t thread, enum profile_st
 	struct account_evidence evidence = builder->own[thread].of[state];
 	uint64_t before = 0;
 
-	if (builder->account->threads[thread].parts[state].ns >= LIGHT_PERIODS * builder->profile->period_ns)
+	if (builder->account->threads[thread].parts[state].amount >=
+	    LIGHT_PERIODS * builder->profile->period_ns)
 		return 0;
 
 	for (uint32_t i = 0; i < evidence.count; i++) {
@@ -152,7 +166,7 @@ static bool is_busy(const struct builder *builder, size_t thread)
 {
 	const struct account_part *parts = builder->account->threads[thread].parts;
 
-	return min_u64(parts[PROFILE_RUNNING].ns, parts[PROFILE_RUNNABLE].ns) >=
+	return min_u64(parts[PROFILE_RUNNING].amount, parts[PROFILE_RUNNABLE].amount) >=
 	       BRIEF_PERIODS * builder->profile->period_ns;
 }
 
@@ -168,9 +182,9 @@ static struct account_evidence choose_evidence(const struct builder *builder, si
 	const struct profile *profile = builder->profile;
 	const struct account_evidence *own = builder->own[thread].of;
 	const struct account_evidence *pooled = builder->pooled[builder->pool_of[thread]].of;
-	uint64_t ns = builder->account->threads[thread].parts[state].ns;
+	uint64_t ns = builder->account->threads[thread].parts[state].amount;
 
-	if (ns == 0 || (profile->kind == PROFILE_CPU && state != PROFILE_RUNNING))
+	if (ns == 0 || (profile->kind != PROFILE_WALL && state != PROFILE_RUNNING))
 		return (struct account_evidence){ 0 };
 	if (!profile->has_stacks)
 		return no_stack;
@@ -190,7 +204,7 @@ static struct account_evidence choose_evidence(const struct builder *builder, si
 	return unsampled;
 }
 
-int account_build(struct account *account, struct profile *profile)
+int account_build(struct account *account, struct profile *profile, const struct account_filter *filter)
 {
 	size_t count = profile->threads.count;
 	AUTO(free) uint64_t *span_lengths_ns = NULL;
@@ -204,6 +218,7 @@ int account_build(struct account *account, struct profile *profile)
 	};
 
 	account_deinit(account);
+	account->filter = filter ? *filter : (struct account_filter){ 0 };
 	account->threads = calloc(count + 1, sizeof(*account->threads));
 	if (!account->threads || !builder.pool_of || !builder.own || !builder.pooled ||
 	    VECTOR_PUSH(&account->shares, (struct account_share){ PROFILE_STACK_EMPTY, 1 }) < 0 ||
@@ -236,10 +251,10 @@ uint64_t account_part_stack(const struct account *account, const struct account_
 	const struct account_share *shares = &account->shares.items[part->evidence.first];
 	uint64_t total = shares[part->evidence.count - 1].cumulative_weight;
 	uint64_t before = index > 0 ? shares[index - 1].cumulative_weight : 0;
-	unsigned __int128 ns = part->ns;
+	unsigned __int128 amount = part->amount;
 
 	*ret_stack = shares[index].stack;
-	return (uint64_t)(ns * shares[index].cumulative_weight / total - ns * before / total);
+	return (uint64_t)(amount * shares[index].cumulative_weight / total - amount * before / total);
 }
 
 struct group_part {
@@ -266,8 +281,8 @@ static int weigh_part(const struct account *account, const struct group_part *me
 	for (size_t i = 0; i < merged->part.evidence.count; i++) {
 		struct account_weight weight = { .group = merged->group, .state = merged->state };
 
-		weight.ns = account_part_stack(account, &merged->part, i, &weight.stack);
-		if (weight.ns > 0 && VECTOR_PUSH(weights, weight) < 0)
+		weight.amount = account_part_stack(account, &merged->part, i, &weight.stack);
+		if (weight.amount > 0 && VECTOR_PUSH(weights, weight) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -293,7 +308,8 @@ int account_weigh(const struct account *account, const uint32_t *groups, struct 
 	/* Borrowed evidence is expanded once for a group, not once for each of its many threads. */
 	for (size_t i = 0; i < count; i++) {
 		if (i + 1 < count && compare_group_parts(&parts[i], &parts[i + 1]) == 0)
-			parts[i + 1].part.ns = saturating_add(parts[i + 1].part.ns, parts[i].part.ns);
+			parts[i + 1].part.amount =
+				saturating_add(parts[i + 1].part.amount, parts[i].part.amount);
 		else if (weigh_part(account, &parts[i], weights) < 0)
 			return -ENOMEM;
 	}

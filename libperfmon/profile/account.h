@@ -18,18 +18,26 @@ struct account_share {
 	uint64_t cumulative_weight; /* of this one and those before it in its evidence */
 };
 
-/* A thread's time in one state. Many parts may borrow the same evidence. */
+/* A thread's nanoseconds in one state; in an event profile, its count, as running. Many parts may borrow the
+ * same evidence. */
 struct account_part {
-	uint64_t ns;
+	uint64_t amount;
 	struct account_evidence
 		evidence; /* empty if the part is 0, or is not weighed in this kind of profile */
 };
 
 struct account_thread {
+	uint64_t ns[PROFILE_LIVE_STATES];
 	struct account_part parts[PROFILE_LIVE_STATES];
 };
 
+/* What to account. A zeroed filter takes all of the first event. */
+struct account_filter {
+	uint32_t event; /* with the others of its name, as on a hybrid CPU */
+};
+
 struct account {
+	struct account_filter filter;
 	struct account_thread *threads; /* one for each of the profile's */
 	size_t thread_count;
 	VECTOR(struct account_share) shares;
@@ -39,7 +47,7 @@ struct account_weight {
 	uint32_t group;
 	enum profile_state state;
 	int32_t stack;
-	uint64_t ns;
+	uint64_t amount;
 };
 
 struct account_weights {
@@ -48,13 +56,14 @@ struct account_weights {
 	size_t capacity;
 };
 
-/* May reorder the profile's spans, so that each thread's are in time order. Returns 0 or -ENOMEM. */
-int account_build(struct account *account, struct profile *profile);
+/* May reorder the profile's spans, so that each thread's are in time order. `filter` may be NULL. Returns 0
+ * or -ENOMEM. */
+int account_build(struct account *account, struct profile *profile, const struct account_filter *filter);
 
 void account_deinit(struct account *account);
 DEFINE_AUTO_VALUE(struct account, account_deinit)
 
-/* The time of the part's stack number `index`. Over all indices these add up to `part->ns` exactly. */
+/* The amount of the part's stack number `index`. Over all indices these add up to `part->amount` exactly. */
 uint64_t account_part_stack(const struct account *account, const struct account_part *part, size_t index,
 			    int32_t *ret_stack);
 

@@ -14,11 +14,23 @@ static bool is_text(json_t *value, const char *text)
 	return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
+/* PROFILE_KINDS if it is unknown. */
+static enum profile_kind read_kind(json_t *header)
+{
+	enum profile_kind kind = 0;
+
+	while (kind < PROFILE_KINDS && !is_text(json_object_get(header, "kind"), profile_kind_name(kind)))
+		kind++;
+	return kind;
+}
+
 static int read_events(struct profile *profile, json_t *events)
 {
 	for (size_t i = 0; i < json_array_size(events); i++) {
 		const char *name = json_string_value(json_object_get(json_array_get(events, i), "name"));
-		struct profile_event event = { 0 };
+		struct profile_event event = { .is_time = is_text(
+						       json_object_get(json_array_get(events, i), "unit"),
+						       "nanoseconds") };
 
 		if (!name)
 			return -EBADMSG;
@@ -54,7 +66,7 @@ static int check_format(json_t *header, struct error *error)
 		return error_set(error, -EPROTONOSUPPORT, PROFILE_ERROR_NEWER, UPGRADE,
 				 "the recording has format version %lld, newer than the %d that this reads",
 				 version, PROFILE_FORMAT_VERSION);
-	if (!is_text(kind, "wall") && !is_text(kind, "cpu"))
+	if (read_kind(header) == PROFILE_KINDS)
 		return error_set(error, -EPROTONOSUPPORT, PROFILE_ERROR_NEWER, UPGRADE,
 				 "the recording is of kind \"%.40s\", which this version does not know",
 				 json_string_value(kind));
@@ -69,7 +81,7 @@ static int take_header(struct profile *profile, json_t *header)
 	if (period_ns <= 0 || period_ns > PROFILE_MAX_TIME_NS)
 		return -EBADMSG;
 
-	profile->kind = is_text(json_object_get(header, "kind"), "cpu") ? PROFILE_CPU : PROFILE_WALL;
+	profile->kind = read_kind(header);
 	profile->period_ns = (uint64_t)period_ns;
 	profile->has_stacks = !json_is_array(contents);
 	for (size_t i = 0; i < json_array_size(contents); i++)
@@ -82,6 +94,8 @@ static int take_header(struct profile *profile, json_t *header)
 		r = read_events(profile, json_object_get(header, "events"));
 	if (r < 0)
 		return r;
+	if (profile->kind == PROFILE_EVENT && profile->events.count == 0)
+		return -EBADMSG;
 
 	profile->header = json_incref(header);
 	return 0;

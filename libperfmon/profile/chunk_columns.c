@@ -116,7 +116,9 @@ static int add_sample(struct chunk_reader *reader, const int64_t *row)
 		.event = (uint32_t)row[5],
 	};
 
-	reader->profile->events.items[sample.event].samples++;
+	struct profile_event *event = &reader->profile->events.items[sample.event];
+	event->samples++;
+	event->weight = saturating_add(event->weight, sample.weight);
 	return VECTOR_PUSH(&reader->profile->samples, sample);
 }
 

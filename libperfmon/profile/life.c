@@ -66,8 +66,9 @@ static void gather(const struct profile *profile, const uint64_t *span_lengths_n
 			life->last = times;
 	}
 	VECTOR_FOREACH(sample, &profile->samples)
-		lives[sample->thread].sampled_ns =
-			saturating_add(lives[sample->thread].sampled_ns, sample->weight);
+		if (profile->kind != PROFILE_EVENT)
+			lives[sample->thread].sampled_ns =
+				saturating_add(lives[sample->thread].sampled_ns, sample->weight);
 
 	for (size_t i = 0; i < profile->spans.count; i++) {
 		const struct profile_span *span = &profile->spans.items[i];
@@ -115,14 +116,12 @@ int life_split(const struct profile *profile, const uint64_t *span_lengths_ns, s
 
 	gather(profile, span_lengths_ns, lives);
 	for (size_t i = 0; i < profile->threads.count; i++) {
-		uint64_t ns[PROFILE_LIVE_STATES] = { 0 };
+		uint64_t *ns = threads[i].ns;
 
 		if (lives[i].first && lives[i].last)
 			split_by_sums(profile, &lives[i], ns);
 		else
 			split_by_samples(&lives[i], ns);
-		for (size_t state = 0; state < PROFILE_LIVE_STATES; state++)
-			threads[i].parts[state].ns = ns[state];
 	}
 	return 0;
 }

@@ -44,6 +44,8 @@ enum {
 enum profile_kind {
 	PROFILE_WALL,
 	PROFILE_CPU,
+	PROFILE_EVENT,
+	PROFILE_KINDS,
 };
 
 enum profile_state {
@@ -59,6 +61,8 @@ enum profile_state {
 struct profile_event {
 	uint32_t name;
 	uint64_t samples;
+	uint64_t weight; /* of all its samples */
+	bool is_time;    /* in nanoseconds */
 };
 
 struct profile_module {
@@ -161,6 +165,9 @@ static inline const struct profile_process *profile_process_of(const struct prof
 {
 	return &profile->processes.items[profile->threads.items[thread].process];
 }
+
+/* The first event of this name, in any letter case, or PROFILE_NONE. */
+uint32_t profile_find_event(const struct profile *profile, const char *name);
 
 /* The last component of a module's path. */
 const char *profile_module_name(const struct profile *profile, uint32_t module);

@@ -1,4 +1,5 @@
-/* "process;thread;root;...;leaf MICROSECONDS", a line for each distinct stack. */
+/* "process;thread;root;...;leaf WEIGHT", a line for each distinct stack: microseconds, or an event's count.
+ */
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
@@ -123,7 +124,7 @@ static void append_name(struct folder *folder, const char *separator, uint32_t n
 	buffer_append_text(&folder->text, interner_get(&folder->names, name, NULL));
 }
 
-static void append_line(struct folder *folder, const struct account_weight *weight, uint64_t microseconds)
+static void append_line(struct folder *folder, const struct account_weight *weight, uint64_t amount)
 {
 	const struct group_names *names = interner_get(&folder->groups, weight->group, NULL);
 	uint32_t frames[PROFILE_MAX_STACK_DEPTH];
@@ -137,7 +138,7 @@ static void append_line(struct folder *folder, const struct account_weight *weig
 		buffer_append_text(&folder->text, ";" PROFILE_UNSAMPLED_LABEL);
 	for (size_t i = 0; i < depth; i++)
 		append_name(folder, ";", folder->frame_names[frames[i]]);
-	buffer_printf(&folder->text, " %" PRIu64 "\n", microseconds);
+	buffer_printf(&folder->text, " %" PRIu64 "\n", amount);
 }
 
 static int flush(struct folder *folder, struct output_file *file, struct error *error)
@@ -153,7 +154,8 @@ static int write_folded(const struct profile *profile, const struct account *acc
 			struct output_file *file, struct error *error)
 {
 	AUTO(folder_deinit) struct folder folder = { .profile = profile };
-	uint64_t owed_ns = 0; /* what rounding leaves over goes to the group's next line */
+	const uint64_t unit = profile->kind == PROFILE_EVENT ? 1 : NS_PER_US;
+	uint64_t owed = 0; /* what rounding leaves over goes to the group's next line */
 
 	if (merge_nodes(&folder) < 0 || weigh(&folder, account) < 0)
 		return profile_out_of_memory(error);
@@ -163,12 +165,12 @@ static int write_folded(const struct profile *profile, const struct account *acc
 		const struct account_weight *weight = &folder.weights.items[i];
 		const struct account_weight *next = i + 1 < folder.weights.count ? weight + 1 : NULL;
 
-		owed_ns = saturating_add(owed_ns, weight->ns);
+		owed = saturating_add(owed, weight->amount);
 		if (next && compare_weights(weight, next) == 0)
 			continue;
-		if (owed_ns >= NS_PER_US)
-			append_line(&folder, weight, owed_ns / NS_PER_US);
-		owed_ns = next && next->group == weight->group ? owed_ns % NS_PER_US : 0;
+		if (owed >= unit)
+			append_line(&folder, weight, owed / unit);
+		owed = next && next->group == weight->group ? owed % unit : 0;
 
 		int r = folder.text.size >= FLUSH_BYTES ? flush(&folder, file, error) : 0;
 		if (r < 0)
@@ -179,6 +181,6 @@ static int write_folded(const struct profile *profile, const struct account *acc
 
 const struct export_format export_folded = {
 	.name = "folded",
-	.summary = "process;thread;root;...;leaf MICROSECONDS, for flame graph tools",
+	.summary = "process;thread;root;...;leaf WEIGHT, for flame graph tools",
 	.write = write_folded,
 };

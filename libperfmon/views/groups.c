@@ -18,9 +18,9 @@ static void append_pattern(struct buffer *out, const char *name)
 	}
 }
 
-uint64_t group_busy_ns(const struct group *group)
+uint64_t group_busy(const struct group *group)
 {
-	return saturating_add(group->ns[PROFILE_RUNNING], group->ns[PROFILE_RUNNABLE]);
+	return saturating_add(group->amounts[PROFILE_RUNNING], group->amounts[PROFILE_RUNNABLE]);
 }
 
 static int compare_groups(const void *left, const void *right)
@@ -28,7 +28,7 @@ static int compare_groups(const void *left, const void *right)
 	const struct group *a = left;
 	const struct group *b = right;
 
-	return compare_u64(group_busy_ns(b), group_busy_ns(a)) ?: compare_u64(b->total_ns, a->total_ns) ?: compare_u64(a->id, b->id);
+	return compare_u64(group_busy(b), group_busy(a)) ?: compare_u64(b->total, a->total) ?: compare_u64(a->id, b->id);
 }
 
 static int join(struct groups *groups, struct interner *keys, const struct profile *profile, uint32_t thread)
@@ -58,7 +58,7 @@ static int join(struct groups *groups, struct interner *keys, const struct profi
 int groups_build(struct groups *groups, const struct profile *profile, const struct account *account)
 {
 	AUTO(interner_deinit) struct interner keys = { 0 };
-	size_t states = profile->kind == PROFILE_CPU ? 1 : PROFILE_LIVE_STATES;
+	size_t states = profile->kind == PROFILE_WALL ? PROFILE_LIVE_STATES : 1;
 
 	groups->of_thread = calloc(profile->threads.count + 1, sizeof(*groups->of_thread));
 	if (!groups->of_thread)
@@ -67,17 +67,17 @@ int groups_build(struct groups *groups, const struct profile *profile, const str
 	for (uint32_t thread = 0; thread < profile->threads.count; thread++) {
 		groups->of_thread[thread] = PROFILE_NONE;
 		for (size_t state = 0; state < states; state++) {
-			uint64_t ns = account->threads[thread].parts[state].ns;
+			uint64_t amount = account->threads[thread].parts[state].amount;
 
-			if (ns == 0)
+			if (amount == 0)
 				continue;
 			if (groups->of_thread[thread] == PROFILE_NONE &&
 			    join(groups, &keys, profile, thread) < 0)
 				return -ENOMEM;
 
 			struct group *group = &groups->list.items[groups->of_thread[thread]];
-			group->ns[state] = saturating_add(group->ns[state], ns);
-			group->total_ns = saturating_add(group->total_ns, ns);
+			group->amounts[state] = saturating_add(group->amounts[state], amount);
+			group->total = saturating_add(group->total, amount);
 		}
 	}
 	VECTOR_SORT(&groups->list, compare_groups);

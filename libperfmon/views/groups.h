@@ -9,8 +9,8 @@ struct group {
 	size_t thread_count;
 	bool processes_differ; /* in name */
 	bool threads_differ;
-	uint64_t ns[PROFILE_LIVE_STATES];
-	uint64_t total_ns;
+	uint64_t amounts[PROFILE_LIVE_STATES];
+	uint64_t total;
 };
 
 /* A zeroed one is empty. */
@@ -30,4 +30,4 @@ DEFINE_AUTO_VALUE(struct groups, groups_deinit)
 void groups_append_name(struct buffer *out, const struct groups *groups, const struct group *group,
 			const struct profile *profile);
 
-uint64_t group_busy_ns(const struct group *group);
+uint64_t group_busy(const struct group *group);

@@ -30,7 +30,7 @@ static int descend(struct outline *outline, uint32_t *node, uint32_t word, enum 
 	return 0;
 }
 
-int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t ns)
+int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount)
 {
 	uint32_t node = PROFILE_NONE;
 
@@ -39,18 +39,18 @@ int outline_add(struct outline *outline, const struct gist *gist, enum profile_s
 	for (size_t i = 0; i < gist->steps.count; i++)
 		if (descend(outline, &node, gist->steps.items[i], state) < 0)
 			return -ENOMEM;
-	outline->nodes.items[node].own_ns += ns;
-	outline->total_ns += ns;
+	outline->nodes.items[node].own += amount;
+	outline->total += amount;
 	return 0;
 }
 
 static int list_heavy(struct outline *outline, unsigned percent)
 {
-	uint64_t heavy_ns = outline->total_ns / 100 * percent + 1;
+	uint64_t heavy = outline->total / 100 * percent + 1;
 
 	outline->lines.count = 0;
 	VECTOR_FOREACH(node, &outline->nodes)
-		node->unlisted_ns = node->own_ns;
+		node->unlisted = node->own;
 
 	/* Children come after their parents. */
 	for (uint32_t i = (uint32_t)outline->nodes.count; i-- > 0;) {
@@ -58,10 +58,10 @@ static int list_heavy(struct outline *outline, unsigned percent)
 
 		if (node->parent == PROFILE_NONE)
 			continue;
-		if (node->unlisted_ns < heavy_ns)
-			outline->nodes.items[node->parent].unlisted_ns += node->unlisted_ns;
+		if (node->unlisted < heavy)
+			outline->nodes.items[node->parent].unlisted += node->unlisted;
 		else if (VECTOR_PUSH(&outline->lines,
-				     (struct outline_line){ i, node->state, node->unlisted_ns }) < 0)
+				     (struct outline_line){ i, node->state, node->unlisted }) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -72,7 +72,7 @@ static int compare_lines(const void *left, const void *right)
 	const struct outline_line *a = left;
 	const struct outline_line *b = right;
 
-	return compare_u64(b->ns, a->ns) ?: compare_u64(a->node, b->node);
+	return compare_u64(b->amount, a->amount) ?: compare_u64(a->node, b->node);
 }
 
 int outline_choose(struct outline *outline, size_t max_lines)
@@ -94,7 +94,7 @@ void outline_append_calls(struct buffer *out, const struct outline *outline, con
 			  const struct gist *gist, const struct text_style *style, size_t columns)
 {
 	const struct outline_node *node = &outline->nodes.items[line->node];
-	bool has_callees = line->ns - node->own_ns > line->ns / 10;
+	bool has_callees = line->amount - node->own > line->amount / 10;
 	size_t used = has_callees ? MORE_COLUMNS : 0;
 	const char *words[MAX_STEPS_SHOWN];
 	size_t count = 0;

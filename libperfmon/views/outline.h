@@ -12,26 +12,26 @@ struct outline_node {
 	uint32_t parent; /* PROFILE_NONE for a root, which stands for a state */
 	uint32_t word;
 	enum profile_state state;
-	uint64_t own_ns;
-	uint64_t unlisted_ns; /* here and below */
+	uint64_t own;
+	uint64_t unlisted; /* here and below */
 };
 
 struct outline_line {
 	uint32_t node;
 	enum profile_state state;
-	uint64_t ns;
+	uint64_t amount;
 };
 
 /* A zeroed one is empty. */
 struct outline {
 	VECTOR(struct outline_node) nodes;
 	struct id_map children;
-	uint64_t total_ns;
+	uint64_t total;
 	VECTOR(struct outline_line) lines; /* the heaviest first */
 };
 
 /* Adds the gist's last stack. Returns 0 or -ENOMEM. */
-int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t ns);
+int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount);
 
 /* Sets the lines, with as much detail as `max_lines` allow. Returns 0 or -ENOMEM. */
 int outline_choose(struct outline *outline, size_t max_lines);

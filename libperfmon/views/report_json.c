@@ -10,12 +10,12 @@ static json_t *describe_thread(const struct profile *profile, const struct accou
 {
 	const struct profile_thread *thread = &profile->threads.items[index];
 	const struct profile_process *process = profile_process_of(profile, index);
-	const struct account_part *parts = account->threads[index].parts;
+	const uint64_t *ns = account->threads[index].ns;
 
 	return json_pack("{si si ss ss s{sf sf sf}}", "pid", process->pid, "tid", thread->tid, "process",
 			 profile_text(profile, process->name), "name", profile_text(profile, thread->name),
-			 "seconds", "running", seconds(parts[PROFILE_RUNNING].ns), "runnable",
-			 seconds(parts[PROFILE_RUNNABLE].ns), "blocked", seconds(parts[PROFILE_BLOCKED].ns));
+			 "seconds", "running", seconds(ns[PROFILE_RUNNING]), "runnable",
+			 seconds(ns[PROFILE_RUNNABLE]), "blocked", seconds(ns[PROFILE_BLOCKED]));
 }
 
 void view_report_json(struct buffer *out, const struct profile *profile, const struct account *account)
@@ -24,9 +24,11 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 	AUTO(json_decref) json_t *threads = json_array();
 
 	VECTOR_FOREACH(event, &profile->events)
-		if (json_array_append_new(events,
-					  json_pack("{ss sI}", "name", profile_text(profile, event->name),
-						    "samples", (json_int_t)event->samples)) < 0)
+		if (json_array_append_new(events, json_pack("{ss sI sI ss}", "name",
+							    profile_text(profile, event->name), "samples",
+							    (json_int_t)event->samples, "total",
+							    (json_int_t)(event->weight & INT64_MAX), "unit",
+							    event->is_time ? "nanoseconds" : "count")) < 0)
 			out->failed = true;
 	for (size_t i = 0; i < profile->threads.count; i++)
 		if (json_array_append_new(threads, describe_thread(profile, account, i)) < 0)

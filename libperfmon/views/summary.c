@@ -27,9 +27,10 @@ static const enum text_color state_colors[PROFILE_LIVE_STATES] = { TEXT_GREEN, T
 struct summary {
 	struct buffer *out;
 	const struct profile *profile;
+	const struct profile_event *event; /* NULL unless it is an event profile */
 	const struct text_style *style;
 	struct groups groups;
-	uint64_t total_ns;
+	uint64_t total;
 	struct gist gist;
 	size_t shown; /* the first groups, which have these: */
 	struct outline outlines[MAX_GROUPS];
@@ -47,6 +48,14 @@ DEFINE_AUTO_VALUE(struct summary, summary_deinit)
 static double share(uint64_t part, uint64_t whole)
 {
 	return whole ? (double)part / (double)whole : 0;
+}
+
+static void append_amount(struct buffer *out, const struct profile_event *event, uint64_t amount)
+{
+	if (event && !event->is_time)
+		text_append_count(out, amount);
+	else
+		text_append_duration(out, amount);
 }
 
 static int build_outlines(struct summary *summary, const struct account *account)
@@ -68,7 +77,7 @@ static int build_outlines(struct summary *summary, const struct account *account
 	VECTOR_FOREACH(weight, &weights)
 		if (gist_of_stack(&summary->gist, weight->stack, weight->state) < 0 ||
 		    outline_add(&summary->outlines[weight->group], &summary->gist, weight->state,
-				weight->ns) < 0)
+				weight->amount) < 0)
 			return -ENOMEM;
 	return 0;
 }
@@ -90,7 +99,9 @@ static int share_out_rows(struct summary *summary, size_t rows)
 		for (size_t i = 0; i < summary->shown; i++) {
 			const struct group *group = &summary->groups.list.items[i];
 			uint64_t worth =
-				group_busy_ns(group) / 2 + summary->profile->elapsed_ns / 10 + MAX_ROWS;
+				group_busy(group) / 2 +
+				(summary->event ? summary->total : summary->profile->elapsed_ns) / 10 +
+				MAX_ROWS;
 			uint64_t claim = granted[i] ? worth / granted[i] : UINT64_MAX;
 
 			if (granted[i] < summary->outlines[i].lines.count && claim > best_claim) {
@@ -118,7 +129,7 @@ static int lay_out(struct summary *summary, const struct account *account, size_
 	summary->shown =
 		min_u64(count * rows_each <= rows ? count : --rows / (2 * rows_each - 1), MAX_GROUPS);
 	VECTOR_FOREACH(group, &summary->groups.list)
-		summary->total_ns = saturating_add(summary->total_ns, group->total_ns);
+		summary->total = saturating_add(summary->total, group->total);
 
 	int r = build_outlines(summary, account);
 	return r < 0 ? r : share_out_rows(summary, rows - summary->shown);
@@ -148,7 +159,11 @@ static void append_title(const struct summary *summary)
 	struct buffer *out = summary->out;
 
 	text_set_color(out, summary->style, TEXT_BOLD);
-	buffer_append_text(out, profile->kind == PROFILE_CPU ? "CPU time of " : "Wall time of ");
+	if (summary->event)
+		text_append_fitted(out, profile_text(profile, summary->event->name), 2 * NAME_COLUMNS);
+	else
+		buffer_append_text(out, profile->kind == PROFILE_CPU ? "CPU time" : "Wall time");
+	buffer_append_text(out, " of ");
 	if (process) {
 		text_append_fitted(out, profile_text(profile, process->name), NAME_COLUMNS);
 		buffer_append_text(out, ", ");
@@ -157,8 +172,15 @@ static void append_title(const struct summary *summary)
 	text_set_color(out, summary->style, TEXT_PLAIN);
 	buffer_append_text(out, ": ");
 	text_append_duration(out, profile->elapsed_ns);
-	buffer_printf(out, " at %.5g Hz, %zu thread%s\n\n", share(NS_PER_SECOND, profile->period_ns),
-		      profile->threads.count, profile->threads.count == 1 ? "" : "s");
+	if (summary->event) {
+		buffer_append_text(out, ", ");
+		append_amount(out, summary->event, summary->total);
+		buffer_append_text(out, " in all");
+	} else {
+		buffer_printf(out, " at %.5g Hz", share(NS_PER_SECOND, profile->period_ns));
+	}
+	buffer_printf(out, ", %zu thread%s\n\n", profile->threads.count,
+		      profile->threads.count == 1 ? "" : "s");
 }
 
 static void append_heads(const struct summary *summary)
@@ -166,8 +188,9 @@ static void append_heads(const struct summary *summary)
 	struct buffer *out = summary->out;
 
 	text_set_color(out, summary->style, TEXT_DIM);
-	buffer_printf(out, "%-*s%*s  %*s", NAME_COLUMNS, "threads", TIME_COLUMNS, "time", BAR_COLUMNS, "");
-	if (summary->profile->kind == PROFILE_CPU)
+	buffer_printf(out, "%-*s%*s  %*s", NAME_COLUMNS, "threads", TIME_COLUMNS,
+		      summary->event && !summary->event->is_time ? "count" : "time", BAR_COLUMNS, "");
+	if (summary->profile->kind != PROFILE_WALL)
 		buffer_printf(out, "%*s", STATE_COLUMNS, "of all");
 	for (enum profile_state state = 0;
 	     state < PROFILE_LIVE_STATES && summary->profile->kind == PROFILE_WALL; state++) {
@@ -189,14 +212,14 @@ static void append_percent(struct buffer *out, uint64_t part, uint64_t whole, in
 		buffer_printf(out, "%*.0f%%", columns - 1, percent);
 }
 
-static void append_bar(const struct summary *summary, const struct group *group, uint64_t whole_ns)
+static void append_bar(const struct summary *summary, const struct group *group, uint64_t whole)
 {
 	static const char *const cells[2][PROFILE_LIVE_STATES] = { { "#", "+", "." }, { "█", "▒", "░" } };
 	double filled = 0;
 	int column = 0;
 
 	for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++) {
-		filled += share(group->ns[state], whole_ns) * BAR_COLUMNS;
+		filled += share(group->amounts[state], whole) * BAR_COLUMNS;
 		text_set_color(summary->out, summary->style, state_colors[state]);
 		for (; column + 0.5 < filled && column < BAR_COLUMNS; column++)
 			buffer_append_text(summary->out, cells[summary->style->unicode][state]);
@@ -211,21 +234,21 @@ static void append_row(const struct summary *summary, const struct group *group,
 	AUTO(buffer_deinit) struct buffer time = { 0 };
 	struct buffer *out = summary->out;
 	bool wall = summary->profile->kind == PROFILE_WALL;
-	uint64_t whole_ns = wall ? group->total_ns : summary->total_ns;
+	uint64_t whole = wall ? group->total : summary->total;
 
 	if (group->thread_count > 1)
 		buffer_printf(&count, " %s%zu", summary->style->unicode ? "×" : "x", group->thread_count);
 	const char *count_text = buffer_text(&count) ?: "";
-	text_append_duration(&time, group->total_ns);
+	append_amount(&time, summary->event, group->total);
 
 	text_set_color(out, summary->style, TEXT_BOLD);
 	size_t used = text_append_fitted(out, name, NAME_COLUMNS - text_columns(count_text));
 	text_set_color(out, summary->style, TEXT_PLAIN);
 	text_append_padded(out, count_text, NAME_COLUMNS - used);
 	buffer_printf(out, "%*s  ", TIME_COLUMNS, buffer_text(&time) ?: "");
-	append_bar(summary, group, whole_ns);
+	append_bar(summary, group, whole);
 	for (size_t state = 0; state < (wall ? PROFILE_LIVE_STATES : 1); state++)
-		append_percent(out, group->ns[state], whole_ns, STATE_COLUMNS);
+		append_percent(out, group->amounts[state], whole, STATE_COLUMNS);
 	buffer_append_text(out, "\n");
 }
 
@@ -243,7 +266,7 @@ static void append_group(const struct summary *summary, size_t rank)
 	append_row(summary, group, buffer_text(&name) ?: "");
 
 	VECTOR_FOREACH(line, &outline->lines) {
-		append_percent(out, line->ns, group->total_ns, INDENT_COLUMNS - 1);
+		append_percent(out, line->amount, group->total, INDENT_COLUMNS - 1);
 		text_set_color(out, summary->style, state_colors[line->state]);
 		buffer_printf(out, " %-*s", wall ? STATE_COLUMNS : 0,
 			      wall ? profile_state_name(line->state) : "");
@@ -261,12 +284,26 @@ static void append_others(const struct summary *summary)
 		const struct group *group = &summary->groups.list.items[i];
 
 		others.thread_count += group->thread_count;
-		others.total_ns = saturating_add(others.total_ns, group->total_ns);
+		others.total = saturating_add(others.total, group->total);
 		for (size_t state = 0; state < PROFILE_LIVE_STATES; state++)
-			others.ns[state] = saturating_add(others.ns[state], group->ns[state]);
+			others.amounts[state] = saturating_add(others.amounts[state], group->amounts[state]);
 	}
 	if (others.thread_count > 0)
 		append_row(summary, &others, "(all others)");
+}
+
+static void append_events(struct buffer *out, const struct profile *profile)
+{
+	if (profile->events.count < 2)
+		return;
+
+	VECTOR_FOREACH(event, &profile->events) {
+		buffer_append_text(out, event == profile->events.items ? "events:  " : ", ");
+		append_amount(out, event, event->weight);
+		buffer_append_text(out, " ");
+		text_append_fitted(out, profile_text(profile, event->name), 2 * NAME_COLUMNS);
+	}
+	buffer_append_text(out, " (report -e NAME shows another)\n");
 }
 
 static size_t count_rows(const struct buffer *text, size_t columns)
@@ -289,7 +326,9 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 	struct summary summary = { .out = out, .profile = profile, .style = style, .gist.profile = profile };
 	AUTO(buffer_deinit) struct buffer footer = { 0 };
 
+	summary.event = profile->kind == PROFILE_EVENT ? &profile->events.items[account->filter.event] : NULL;
 	hot_spots_append(&footer, profile, account, max_u64(style->columns, MIN_COLUMNS));
+	append_events(&footer, profile);
 	view_quality(&footer, profile->quality, profile->elapsed_ns, style);
 	if (footer.failed || groups_build(&summary.groups, profile, account) < 0 ||
 	    lay_out(&summary, account, count_rows(&footer, style->columns)) < 0) {
@@ -301,8 +340,9 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 	if (summary.shown > 0)
 		append_heads(&summary);
 	else
-		buffer_append_text(out, profile->kind == PROFILE_CPU ? "No thread ran.\n"
-								     : "No thread was seen.\n");
+		buffer_append_text(out, summary.event                  ? "The event was never sampled.\n"
+					: profile->kind == PROFILE_CPU ? "No thread ran.\n"
+								       : "No thread was seen.\n");
 	for (size_t rank = 0; rank < summary.shown; rank++)
 		append_group(&summary, rank);
 	append_others(&summary);

@@ -101,6 +101,19 @@ void text_append_duration(struct buffer *out, uint64_t ns)
 		buffer_printf(out, "%.*f h", seconds < 36e4, seconds / 3600);
 }
 
+void text_append_count(struct buffer *out, uint64_t count)
+{
+	const char *prefix = "kMGTPE";
+	double scaled = (double)count / 1000;
+
+	for (; scaled >= 999.5; prefix++)
+		scaled /= 1000;
+	if (count < 100000)
+		buffer_printf(out, "%u", (unsigned)count);
+	else
+		buffer_printf(out, "%.*f %c", (scaled < 9.995) + (scaled < 99.95), scaled, *prefix);
+}
+
 void text_set_color(struct buffer *out, const struct text_style *style, enum text_color color)
 {
 	static const int codes[] = {

@@ -39,6 +39,9 @@ size_t text_columns(const char *text);
 /* Three significant digits or so, with a unit: "850 ms", "2.50 s". */
 void text_append_duration(struct buffer *out, uint64_t ns);
 
+/* Exact up to 99,999, then three significant digits: "1.25 M". */
+void text_append_count(struct buffer *out, uint64_t count);
+
 void text_set_color(struct buffer *out, const struct text_style *style, enum text_color color);
 
 /* One line of JSON, in ASCII. */

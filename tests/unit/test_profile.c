@@ -118,11 +118,11 @@ static void weights_add_up_to_lifetimes(void **state)
 		assert_int_equal(add(&profile, header, strlen(header)), 0);
 		assert_int_equal(add(&profile, chunk.data, chunk.size), 0);
 		assert_int_equal(add(&profile, last_chunk, strlen(last_chunk)), 0);
-		assert_int_equal(account_build(&account, &profile), 0);
+		assert_int_equal(account_build(&account, &profile, NULL), 0);
 		assert_int_equal(account_weigh(&account, groups, &weights), 0);
 
 		VECTOR_FOREACH(weight, &weights)
-			sums[weight->group] += weight->ns;
+			sums[weight->group] += weight->amount;
 		for (size_t i = 0; i < THREADS; i++)
 			assert_int_equal(sums[i], ELAPSED_NS);
 		assert_int_equal(folded_microseconds(&profile, &account),
@@ -152,7 +152,7 @@ static void a_mangled_chunk_is_refused_or_shown(void **state)
 		assert_true(r == 0 || r == -EBADMSG);
 		refused += r < 0;
 
-		assert_int_equal(account_build(&account, &profile), 0);
+		assert_int_equal(account_build(&account, &profile, NULL), 0);
 		view_summary(&text, &profile, &account, &style);
 		view_report_json(&text, &profile, &account);
 		assert_false(text.failed);

@@ -16,6 +16,8 @@ foreach(name contend crowd leader_gone lock_holder lockstep relay secretive shar
   workload(${name} ${name})
 endforeach()
 
+workload(causes causes)
+
 # The same code at the same offsets under two sets of names: reading the wrong file gives the wrong name.
 workload(alpha twin WORK=alpha_work WAIT=alpha_wait)
 workload(omega twin WORK=omega_work WAIT=omega_wait)

@@ -55,8 +55,8 @@ struct perfmon_frame {
 struct perfmon_stack {
 	const struct perfmon_thread *thread;
 	enum perfmon_state state;
-	bool truncated; /* it does not reach the thread's root */
-	uint64_t weight_ns;
+	bool truncated;                            /* it does not reach the thread's root */
+	uint64_t weight;                           /* nanoseconds; in an event profile, the count */
 	const struct perfmon_frame *const *frames; /* root first */
 	size_t frame_count;
 };
@@ -77,6 +77,9 @@ PERFMON_API size_t perfmon_recording_thread_count(const struct perfmon_recording
 /* NULL past the last. */
 PERFMON_API const struct perfmon_thread *perfmon_recording_thread(const struct perfmon_recording *recording,
 								  size_t index);
+
+/* Makes the stacks those of another of the header's events than the first. Returns 0, -ENOENT or -ENOMEM. */
+PERFMON_API int perfmon_recording_select_event(struct perfmon_recording *recording, const char *name);
 
 /*
  * Shows `visit` every stack of every thread, each valid during that call. In a wall profile a thread's

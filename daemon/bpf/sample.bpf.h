@@ -1,0 +1,128 @@
+/* Taking a sample of the thread that an event has interrupted. */
+#pragma once
+
+#include "bpf/describe.bpf.h"
+
+/* Each CPU's ring. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+} rings SEC(".maps");
+
+/* An entry for each CPU: the values of a per-CPU map are too small. The daemon sets the size. */
+struct scratch_map {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
+};
+
+struct scratch_map sample_scratch SEC(".maps");
+
+/* An untouched page cannot be read here. It is left as zeros, and the copy goes on past it. */
+static long copy_running_step(__u32 index, struct stack_copy *copy)
+{
+	__u64 step = stack_copy_next_step(copy);
+	__u64 done = copy->done_bytes;
+
+	if (step == 0 || step > COPY_STEP_BYTES || done > RUNNING_STACK_MAX_BYTES)
+		return 1;
+
+	if (bpf_probe_read_user(copy->to + done, (__u32)step, (void *)(copy->from + done)) == 0)
+		copy->good_bytes = done + step;
+	copy->done_bytes = done + step;
+	return 0;
+}
+
+static __always_inline void copy_running_stack(struct task_struct *task, struct capture *capture)
+{
+	__u64 wanted = locate_user_stack(task, capture);
+	__u64 kernel_bytes = capture->kernel_bytes;
+
+	if (kernel_bytes > KERNEL_STACK_MAX_BYTES)
+		return;
+
+	struct stack_copy copy = {
+		.to = (__u8 *)(capture + 1) + kernel_bytes,
+		.from = capture->stack_address,
+		.wanted_bytes = wanted < RUNNING_STACK_MAX_BYTES ? wanted : RUNNING_STACK_MAX_BYTES,
+	};
+
+	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
+	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
+	bpf_loop(RUNNING_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_running_step, &copy, 0);
+	capture->data_bytes = (__u32)copy.good_bytes;
+}
+
+static __always_inline void emit(void *context, struct capture *capture, __u64 max_bytes)
+{
+	__u64 size = sizeof(*capture) + (((__u64)capture->kernel_bytes + capture->data_bytes + 7) & ~7ULL);
+
+	OPAQUE(size);
+	if (size > max_bytes)
+		return;
+	capture->size = (__u32)size;
+	bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, capture, size);
+}
+
+static __always_inline bool has_exited(struct task_struct *task)
+{
+	const struct note *note =
+		task->flags & PF_EXITING ? bpf_task_storage_get(&notes, task, NULL, 0) : NULL;
+
+	return note && note->exited;
+}
+
+struct sample {
+	struct control *control;
+	struct task_struct *task;
+	struct capture *capture;
+	const struct trigger_control *trigger;
+	__u64 sessions;
+	__u32 trigger_index;
+};
+
+/* False if no session wants this thread on this event. */
+static __always_inline bool sample_prepare(void *context, void *scratch, struct sample *sample)
+{
+	__u32 cpu = bpf_get_smp_processor_id();
+
+	sample->task = bpf_get_current_task_btf();
+	sample->control = control_get();
+	sample->capture = bpf_map_lookup_elem(scratch, &cpu);
+	if (!sample->control || !sample->capture || sample->task->pid == 0)
+		return false;
+
+	sample->trigger_index = bpf_get_attach_cookie(context) % TRIGGERS;
+	sample->trigger = &sample->control->triggers[sample->trigger_index];
+	sample->sessions = target_match(sample->control, sample->task) & sample->trigger->sessions;
+	return sample->sessions && !has_exited(sample->task);
+}
+
+static __always_inline void sample_describe(const struct sample *sample)
+{
+	describe_task(sample->control, sample->task, sample->capture);
+	sample->capture->kind = CAPTURE_SAMPLE;
+	sample->capture->sessions = sample->sessions;
+	sample->capture->weight = sample->trigger->period;
+	sample->capture->event = (__u16)sample->trigger->event;
+}
+
+/* Takes the stacks, and sends it. */
+static __always_inline void sample_finish(void *context, const struct sample *sample)
+{
+	const struct control *control = sample->control;
+	struct capture *capture = sample->capture;
+
+	if (!(sample->sessions & (control->sample_kernel_stack | control->sample_user_stack)))
+		capture->flags |= CAPTURE_NOT_SAMPLED;
+	if (sample->sessions & control->sample_kernel_stack) {
+		long bytes = bpf_get_stack(context, capture + 1, KERNEL_STACK_MAX_BYTES, 0);
+
+		capture->kernel_bytes = bytes > 0 ? (__u32)bytes : 0;
+	}
+	if (sample->sessions & control->sample_user_stack)
+		copy_running_stack(sample->task, capture);
+	emit(context, capture, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
+}

@@ -1,0 +1,10 @@
+#include "session/settings.h"
+
+#include "session/targets.h"
+
+void session_settings_deinit(struct session_settings *settings)
+{
+	target_deinit(&settings->target);
+	event_list_deinit(&settings->events);
+	claim_free(MOVE(settings->claim));
+}

@@ -1,0 +1,42 @@
+#include "cli/selection.h"
+
+#include <string.h>
+
+#include "profile/reader.h"
+
+int selection_take_option(const struct invocation *invocation, int option, const char *value,
+			  struct selection *selection)
+{
+	(void)invocation;
+	if (option == 'e')
+		selection->event = value;
+	return CLI_CONTINUE;
+}
+
+static int refuse_event(const struct profile *profile, const char *name)
+{
+	AUTO(buffer_deinit) struct buffer names = { 0 };
+
+	VECTOR_FOREACH(event, &profile->events)
+		buffer_printf(&names, "%s%s", names.size ? ", " : "", profile_text(profile, event->name));
+	return cli_fail("the recording has no event '%s'; it has %s", name,
+			names.size ? buffer_text(&names) : "none");
+}
+
+int selection_load(const struct selection *selection, const char *path, struct profile *profile,
+		   struct account *account)
+{
+	struct account_filter filter = { 0 };
+	struct error error;
+
+	if ((strcmp(path, "-") == 0 ? profile_read_fd(profile, STDIN_FILENO, &error)
+				    : profile_read_file(profile, path, &error)) < 0)
+		return cli_fail_with(&error);
+	if (profile->warning[0])
+		cli_note("warning: %s: %s", path, profile->warning);
+
+	filter.event = selection->event ? profile_find_event(profile, selection->event) : 0;
+	if (filter.event == PROFILE_NONE)
+		return refuse_event(profile, selection->event);
+	return account_build(account, profile, &filter) < 0 ? cli_fail("out of memory") : EXIT_SUCCESS;
+}

@@ -1,0 +1,24 @@
+/* The options that say which part of a recording to show, for every subcommand that reads one. */
+#pragma once
+
+#include "cli/arguments.h"
+
+/* clang-format off */
+#define SELECTION_OPTIONS \
+	{ "event", required_argument, NULL, 'e' }
+/* clang-format on */
+
+#define SELECTION_HELP "  -e, --event NAME      of a recording with several (default: its first)\n"
+
+/* A zeroed selection is everything. */
+struct selection {
+	const char *event;
+};
+
+/* Takes one of SELECTION_OPTIONS. Returns CLI_CONTINUE or the exit status. */
+int selection_take_option(const struct invocation *invocation, int option, const char *value,
+			  struct selection *selection);
+
+/* Reads a recording, and accounts what is selected. "-" is standard input. Returns the exit status. */
+int selection_load(const struct selection *selection, const char *path, struct profile *profile,
+		   struct account *account);

@@ -1,0 +1,54 @@
+"""A cgroup as the target."""
+
+import os
+import pathlib
+
+from harness import ALICE, BOB
+from harness.known_answers import KnownAnswers
+from harness.process import wait_until
+
+
+class WithBpf(KnownAnswers):
+    options = ()
+
+    def setUp(self):
+        super().setUp()
+        roots = [path for path in map(pathlib.Path, ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
+                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)]
+        if not roots:
+            self.skipTest("there is no writable unified cgroup hierarchy")
+        self.cgroup = roots[0] / self.folder.name
+        for path in self.cgroup, self.cgroup / "inner":
+            path.mkdir()
+            self.addCleanup(path.rmdir)
+        self.start_daemon(*self.options)
+
+    def start_in(self, cgroup, name, uid):
+        workload = self.start_workload(name, uid=uid)
+        (cgroup / "cgroup.procs").write_text(str(workload.pid))
+        return workload
+
+    def test_members_at_any_depth_and_no_others(self):
+        alpha = self.start_in(self.cgroup, "alpha", ALICE)
+        omega = self.start_in(self.cgroup / "inner", "omega", BOB)
+        self.start_workload("sleepers", uid=ALICE)
+
+        profile = self.record("--cgroup", self.cgroup, "-F", 499, "-d", "0.5s")
+        self.assertEqual(profile.pids, {alpha.pid, omega.pid})
+        self.assertTwin(profile.folded.process("omega"), "omega")
+        for path, uid, member in (f"/{self.cgroup.name}/inner", None, omega), (self.cgroup.name, ALICE, alpha):
+            self.assertEqual({row["pid"] for row in self.stacks("--cgroup", path, uid=uid)["threads"]}, {member.pid})
+
+    def test_a_sleeper_that_is_moved_in(self):
+        recording = self.start_recording(target={"cgroup": self.cgroup.name})
+        sleepers = self.start_in(self.cgroup, "sleepers", ALICE)
+        wait_until(lambda: recording.passes()["threads"] > 0, "the sleepers to be seen")
+        self.assertEqual(recording.stop().pids, {sleepers.pid})
+
+    def test_wrong_paths(self):
+        for path in "no/such", "../..", f"{self.cgroup.name}/cgroup.procs", "/etc":
+            self.assertIn("there is no cgroup", self.client("stacks", "--cgroup", path, status=1).stderr)
+
+
+class WithoutBpf(WithBpf):
+    options = ("--no-bpf",)
