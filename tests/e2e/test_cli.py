@@ -31,7 +31,7 @@ class Arguments(TestCase):
                 ("record -p 1 2", "join ids with commas"), ("record -o /dev/stdout true", "command's standard output"),
                 ("record -p 1x", "'1x' is not"), ("record -p", "-p needs a value"), ("record -a -F 0", "from 1 to"),
                 ("record -a -d 0", "-d takes"), ("record -a -d 3weeks", "-d takes"), ("record -a -d nan", "-d takes"),
-                ("record -a --wall --cpu", "either"), ("record -a --sample heap", "not 'heap'"),
+                ("record -a --wall --cpu", "choose one"), ("record -a --sample heap", "not 'heap'"),
                 ("record -u no-such-user", "no user"), ("stacks -- true", "already running"),
                 ("report", "FILE is missing"), ("report a b", "unexpected argument 'b'"),
                 ("export a", "--format is missing"), ("export a --format gif", "unknown format"),

@@ -144,7 +144,7 @@ class Files(RecordingCase):
             "server;worker-1;_start;main;epoll_wait;ep_poll_[k]": 500_000})
         profile = self.load(FIXTURE)
         self.assertEqual((profile.report["kind"], profile.report["durationSeconds"]), ("wall", 2.0))
-        self.assertEqual(profile.report["events"], [{"name": "cpu-clock", "samples": 3}])
+        self.assertEqual(profile.report["events"], [{"name": "cpu-clock", "samples": 3, "total": 800000000, "unit": "nanoseconds"}])
         self.assertEqual(profile.threads[1], {
             "pid": 812, "tid": 813, "process": "server", "name": "worker-1",
             "seconds": {"running": 0.8, "runnable": 0.2, "blocked": 0.5}})

@@ -79,7 +79,7 @@ static size_t build_sample(uint64_t *words, size_t frames, size_t room_words)
 
 static void test_sample_is_taken_whole_or_not_at_all(void **state)
 {
-	struct perf_event_attr attr = { 0 };
+	struct perf_event_attr attr = { .freq = 1 };
 	struct random random = { 2 };
 	uint64_t words[256];
 
