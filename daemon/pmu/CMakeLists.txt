@@ -17,7 +17,12 @@ add_library(perfmond_pmu STATIC
   source_reader.c
   sysfs.c
   tracefs.c
+  census.c
+  counter.c
+  cpu_meter.c
   meter.c
+  task_counters.c
+  task_meter.c
 )
 target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
 find_library(PFM_LIBRARY pfm REQUIRED)

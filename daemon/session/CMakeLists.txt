@@ -18,7 +18,10 @@ add_library(perfmond_session STATIC
   summary.c
   timebases.c
   survey.c
+  tally.c
+  tally_result.c
   targets.c
+  thread_meter.c
   vigil.c
   workers.c
 )

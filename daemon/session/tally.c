@@ -26,7 +26,7 @@ static const struct meter_kind *const meter_kinds[] = {
 
 struct job {
 	enum tally_step step;
-	tally_callback *callback; /* only the event loop touches it; NULL once forgotten */
+	tally_callback *callback; /* may be NULL */
 	void *userdata;
 	bool done;
 	struct tally_outcome outcome;
@@ -326,15 +326,6 @@ int tally_ask(struct tally *tally, enum tally_step step, tally_callback *callbac
 	pthread_cond_signal(&tally->changed);
 	pthread_mutex_unlock(&tally->lock);
 	return 0;
-}
-
-void tally_forget(struct tally *tally, const void *userdata)
-{
-	struct job *job;
-
-	TAILQ_FOREACH(job, &tally->jobs, neighbours)
-		if (job->userdata == userdata)
-			job->callback = NULL;
 }
 
 const struct meter_request *tally_request(const struct tally *tally)

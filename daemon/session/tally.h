@@ -46,9 +46,6 @@ void tally_free(struct tally *tally);
 
 int tally_ask(struct tally *tally, enum tally_step step, tally_callback *callback, void *userdata);
 
-/* The steps asked with `userdata` are still taken, but not answered. */
-void tally_forget(struct tally *tally, const void *userdata);
-
 const struct meter_request *tally_request(const struct tally *tally);
 
 /* How many freed tallies are still closing. */

@@ -1,0 +1,147 @@
+#include "server/counting.h"
+
+#include "server/profiler_settings.h"
+#include "session/targets.h"
+
+static void on_creator_closed(void *userdata)
+{
+	counting_free(userdata);
+}
+
+static int admit(const struct counters *counters, const struct peer *peer, struct error *error)
+{
+	const struct counting *counting;
+	size_t all = tallies_closing();
+	size_t own = 0;
+
+	TAILQ_FOREACH(counting, &counters->countings, neighbours) {
+		all++;
+		own += counting->owner.uid == peer->uid;
+	}
+	if (!peer->privileged && own >= COUNTINGS_MAX_PER_USER)
+		return error_set(error, -EMFILE, ERROR_TOO_MANY_OPEN, "close one",
+				 "you have %d handles and counts open, which is the limit", COUNTINGS_MAX_PER_USER);
+	if (all >= COUNTINGS_MAX - (peer->privileged ? 0 : COUNTINGS_KEPT_FOR_PRIVILEGED))
+		return error_set(error, -EMFILE, ERROR_TOO_MANY_OPEN, "close one, or try again later",
+				 "the daemon has %zu handles and counts open, and takes no more", all);
+	return 0;
+}
+
+int counting_new(struct counters *counters, struct call *call, enum counting_mode mode, struct counting **ret,
+		 struct error *error)
+{
+	const struct peer *peer = call_peer(call);
+
+	int r = admit(counters, peer, error);
+	if (r < 0)
+		return r;
+
+	struct counting *counting = malloc(sizeof(*counting));
+	if (!counting)
+		return -ENOMEM;
+
+	*counting = (struct counting){ .counters = counters,
+				       .id = ++counters->last_id,
+				       .owner = { call_connection(call), peer->uid, (uint32_t)peer->pid },
+				       .privileged = peer->privileged,
+				       .mode = mode };
+	TAILQ_INSERT_TAIL(&counters->countings, counting, neighbours);
+	close_hook_attach(&counting->creator, call_connection(call), on_creator_closed, counting);
+	*ret = counting;
+	return 0;
+}
+
+void counting_free(struct counting *counting)
+{
+	TAILQ_REMOVE(&counting->counters->countings, counting, neighbours);
+	for (struct counting_wait *wait = LIST_FIRST(&counting->waits), *next; wait; wait = next) {
+		next = LIST_NEXT(wait, neighbours);
+		wait->answer(wait, NULL);
+		free(wait);
+	}
+	count_stream_free(counting->stream);
+	close_hook_detach(&counting->creator);
+	tally_free(counting->tally);
+	if (counting->claim)
+		claim_free(counting->claim);
+	event_list_deinit(&counting->list);
+	free(counting);
+}
+
+bool counting_is_open_to(const struct counting *counting, const struct peer *peer)
+{
+	return peer->uid == 0 || (peer->uid == counting->owner.uid && (peer->privileged || !counting->privileged));
+}
+
+int counting_find(struct counters *counters, struct call *call, const struct parameters *parameters,
+		  struct counting **ret, struct error *error)
+{
+	struct counting *counting;
+	int64_t id = 0;
+
+	if (parameters_require(parameters, "handle", error) < 0 ||
+	    parameters_integer(parameters, "handle", INTEGER_RANGE(0, INT64_MAX), &id, error) < 0)
+		return -EINVAL;
+
+	TAILQ_FOREACH(counting, &counters->countings, neighbours) {
+		if (counting->id == id && counting_is_open_to(counting, call_peer(call))) {
+			*ret = counting;
+			return 0;
+		}
+	}
+	return error_set(error, -ENOENT, ERROR_NO_SUCH_HANDLE, "call Open, and keep that connection",
+			 "you have no handle %lld: one ends when it is closed, or with the connection that made it",
+			 (long long)id);
+}
+
+int counting_prepare(struct counting *counting, const struct peer *peer, const struct parameters *parameters,
+		     struct error *error)
+{
+	AUTO(target_deinit) struct target target = { 0 };
+	struct tally_config config = { .list = &counting->list,
+				       .sysfs_root = sources_sysfs_root(counting->counters->sources) };
+	unsigned split = SPLIT_NONE;
+
+	if (parameters_enum(parameters, "split", PARAMETER_NAMES("total", "cpu", "thread"), &split, error) < 0)
+		return -EINVAL;
+	config.split = split;
+
+	int r = event_list_check_access(&counting->list, peer->privileged, error);
+	if (r >= 0)
+		r = profiler_read_target(parameters, peer, &target, &config.viewer, error);
+	if (r >= 0)
+		r = tally_new(counting->counters->event, &config, &target, &counting->tally);
+	if (r >= 0)
+		counting->state = COUNTING_CONFIGURING;
+	return r;
+}
+
+static void on_step_taken(void *userdata, const struct tally_outcome *outcome)
+{
+	AUTO(free) struct counting_wait *wait = userdata;
+
+	LIST_REMOVE(wait, neighbours);
+	wait->answer(wait, outcome);
+}
+
+static void on_wait_cancelled(struct call *call, void *userdata)
+{
+	struct counting_wait *wait = userdata;
+
+	(void)call;
+	wait->call = NULL;
+}
+
+int counting_ask(struct counting_wait wait, enum tally_step step)
+{
+	static const struct call_callbacks callbacks = { .cancelled = on_wait_cancelled };
+	AUTO(free) struct counting_wait *kept = malloc(sizeof(*kept));
+
+	if (!kept || tally_ask(wait.counting->tally, step, on_step_taken, kept) < 0)
+		return -ENOMEM;
+
+	*kept = wait;
+	LIST_INSERT_HEAD(&wait.counting->waits, kept, neighbours);
+	call_keep(wait.call, &callbacks, MOVE(kept));
+	return 0;
+}

@@ -1,0 +1,199 @@
+#include <libperfmon/counters.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "cli/child.h"
+#include "cli/interrupt.h"
+#include "cli/link.h"
+#include "cli/target.h"
+#include "views/counts.h"
+
+#define MIN_INTERVAL_MS 10
+#define MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
+#define WAIT_MS 1000
+
+enum {
+	OPTION_PER_CPU = 512,
+	OPTION_PER_THREAD,
+};
+
+struct stat_run {
+	struct target target;
+	struct buffer events;
+	struct perfmon_count_options options;
+	bool json;
+	struct link link;
+	struct child child;
+	struct perfmon_count *count;
+};
+
+static void disconnect(struct stat_run *run)
+{
+	perfmon_count_free(MOVE(run->count));
+	link_close(&run->link);
+}
+
+static void stat_run_deinit(struct stat_run *run)
+{
+	child_deinit(&run->child);
+	disconnect(run);
+	buffer_deinit(&run->events);
+	target_deinit(&run->target);
+}
+DEFINE_AUTO_VALUE(struct stat_run, stat_run_deinit)
+
+static void print_help(void)
+{
+	fputs("Counts events in the target, and in the threads and children that it starts, until the\n"
+	      "duration is over, the target exits or you press Ctrl-C.\n"
+	      "\n" TARGET_HELP
+	      "  -- COMMAND [ARGS]     a command, from its first instruction; exits with its status\n"
+	      "\n"
+	      "Options:\n"
+	      "  -e, --events LIST     such as cycles:u,{cpu-clock,page-faults}; may be repeated.\n"
+	      "                        'perfmon-client events' lists them (default: a useful set)\n"
+	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
+	      "  -I, --interval TIME   also print the counts of each interval, from 10ms\n"
+	      "      --per-cpu         a row for each CPU\n"
+	      "      --per-thread      a row for each thread\n"
+	      "      --json            a line of JSON for each interval, and a last one for the whole\n"
+	      "\n"
+	      "Examples:\n"
+	      "  perfmon-client stat -- make -j8\n"
+	      "  perfmon-client stat -e page-faults --per-thread -I 1s -p 812\n",
+	      stdout);
+}
+
+static int take_time(const struct invocation *invocation, int option, const char *value, unsigned least_ms,
+		     uint64_t *ret_ns)
+{
+	if (arguments_duration(value, ret_ns) && *ret_ns >= least_ms * NS_PER_MS && *ret_ns <= MAX_DURATION_NS)
+		return CLI_CONTINUE;
+	return cli_wrong_call(invocation, "-%c takes a time from %ums to 30d, such as 10s, not '%s'", option, least_ms,
+			      value);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct stat_run *run = context;
+	const enum perfmon_split split = option == OPTION_PER_CPU ? PERFMON_SPLIT_CPU : PERFMON_SPLIT_THREAD;
+
+	switch (option) {
+	case 'e':
+		buffer_printf(&run->events, "%s%s", run->events.size ? "," : "", value);
+		run->options.events = buffer_text(&run->events);
+		return run->options.events ? CLI_CONTINUE : cli_fail("out of memory");
+	case 'd':
+		return take_time(invocation, option, value, 1, &run->options.duration_ns);
+	case 'I':
+		return take_time(invocation, option, value, MIN_INTERVAL_MS, &run->options.interval_ns);
+	case OPTION_PER_CPU:
+	case OPTION_PER_THREAD:
+		if (run->options.split && run->options.split != split)
+			return cli_wrong_call(invocation, "choose either --per-cpu or --per-thread");
+		run->options.split = split;
+		return CLI_CONTINUE;
+	case OPTION_JSON:
+		run->json = true;
+		return CLI_CONTINUE;
+	case OPTION_SAMPLE:
+	case OPTION_SUSPEND:
+		return cli_wrong_call(invocation, "stat takes no samples, so it has no --sample or --suspend");
+	default:
+		return target_take_option(invocation, option, value, &run->target);
+	}
+}
+
+static int start(struct stat_run *run, char **command)
+{
+	struct perfmon_session_options target = run->target.options;
+	struct perfmon_count_options options = run->options;
+	struct perfmon_error *error = NULL;
+	uint32_t pid = 0;
+
+	if (command) {
+		if (child_fork(&run->child, command, run->link.private_pid) != EXIT_SUCCESS)
+			return EXIT_FAILURE;
+		pid = (uint32_t)run->child.pid;
+		target.target = PERFMON_TARGET_PROCESSES;
+		target.ids = &pid;
+		target.id_count = 1;
+		target.flags |= PERFMON_SESSION_AFTER_EXEC;
+	}
+
+	/* Only now, so that the command inherits the dispositions that we did. */
+	signal(SIGCHLD, SIG_DFL);
+	interrupt_catch(run->child.pid);
+	options.target = &target;
+	if (perfmon_count_start(run->link.client, &options, &run->count, &error) < 0)
+		return cli_fail_in_library(error);
+	return command ? child_release(&run->child) : EXIT_SUCCESS;
+}
+
+static int print_results(struct stat_run *run)
+{
+	struct perfmon_error *error = NULL;
+	bool stopping = false;
+	int r;
+
+	while ((r = perfmon_count_next(run->count, 0, &error)) > 0 || r == -EAGAIN) {
+		if (r == -EAGAIN)
+			interrupt_wait(perfmon_client_fd(run->link.client), WAIT_MS, !stopping);
+		else if (cli_print_reply(perfmon_count_json(run->count), run->json ? NULL : view_counts) != EXIT_SUCCESS)
+			return EXIT_FAILURE;
+		if (r == PERFMON_RESULT_WHOLE)
+			break;
+		if (stopping || !interrupt_requested())
+			continue;
+
+		stopping = true;
+		r = perfmon_count_stop(run->count, &error);
+		if (r < 0)
+			break;
+	}
+	return r < 0 ? cli_fail_in_library(error) : EXIT_SUCCESS;
+}
+
+static int run_stat(struct invocation *invocation)
+{
+	static const struct option options[] = {
+		{ "events", required_argument, NULL, 'e' },
+		{ "duration", required_argument, NULL, 'd' },
+		{ "interval", required_argument, NULL, 'I' },
+		{ "per-cpu", no_argument, NULL, OPTION_PER_CPU },
+		{ "per-thread", no_argument, NULL, OPTION_PER_THREAD },
+		{ "json", no_argument, NULL, OPTION_JSON },
+		TARGET_OPTIONS,
+		COMMON_OPTIONS,
+	};
+	static const struct syntax syntax = { .options = options, .take_option = take_option, .stops_at_operand = true };
+	AUTO(stat_run_deinit) struct stat_run run = { .target = TARGET_INIT,
+						      .options.size = sizeof(run.options),
+						      .child = CHILD_INIT };
+
+	int status = arguments_parse(invocation, &syntax, &run);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	char **command = invocation->argc > 0 ? invocation->argv : NULL;
+	if (!command && !run.target.options.target)
+		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, -a or -- COMMAND");
+	if (command && run.target.options.target)
+		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time", command[0]);
+	if (link_open(&run.link, invocation) != EXIT_SUCCESS || start(&run, command) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+
+	status = print_results(&run);
+	disconnect(&run);
+	const int command_status = command ? child_wait(&run.child) : EXIT_SUCCESS;
+	return status ?: command_status;
+}
+
+const struct subcommand subcommand_stat = {
+	.name = "stat",
+	.arguments = "[OPTIONS] TARGET",
+	.summary = "count events, such as cycles or page faults",
+	.print_help = print_help,
+	.run = run_stat,
+};
