@@ -4,6 +4,7 @@
 #include "lifetime.h"
 #include "log.h"
 #include "options.h"
+#include "server/counters.h"
 #include "server/errors.h"
 #include "server/listener.h"
 #include "server/profiler.h"
@@ -43,6 +44,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 	AUTO(sources_free) struct sources *sources = NULL;
 	AUTO(sessions_free) struct sessions *sessions = NULL;
 	AUTO(profiler_free) struct profiler *profiler = NULL;
+	AUTO(counters_free) struct counters *counters = NULL;
 	AUTO(server_free) struct server *server = NULL;
 
 	log_set_level(options->is_private ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO);
@@ -60,7 +62,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 		return r;
 
 	r = sources_new(options->sysfs_root, &sources) ?: sessions_new(lifetime.event, sources, !options->no_bpf, &sessions, error)
-		    ?: profiler_new(sessions, &profiler);
+		    ?: profiler_new(sessions, &profiler) ?: counters_new(lifetime.event, sources, &counters);
 	if (r < 0)
 		return r;
 
@@ -68,6 +70,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);
 	if (r >= 0)
 		r = server_add_interface(server, &profiler_interface, profiler);
+	if (r >= 0)
+		r = server_add_interface(server, &counters_interface, counters);
 	if (r >= 0)
 		r = server_add_interface(server, &sources_interface, sessions);
 	if (r < 0)
@@ -77,6 +81,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 
 	server_stop(server);
 	profiler_shut_down(profiler, STOP_TIMEOUT_NS);
+	counters_shut_down(counters, STOP_TIMEOUT_NS);
 	server_flush(server, FLUSH_TIMEOUT_NS);
 	return r;
 }

@@ -4,3 +4,7 @@ set_target_properties(example-client PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE
 add_executable(example-buffers buffers.c)
 target_link_libraries(example-buffers PRIVATE perfmon perfmond_flags)
 set_target_properties(example-buffers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(example-count count.c)
+target_link_libraries(example-count PRIVATE perfmon perfmond_flags)
+set_target_properties(example-count PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

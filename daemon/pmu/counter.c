@@ -103,7 +103,7 @@ static int explain(const struct meter_request *request, struct counter_place pla
 
 	AUTO(fd_close) int alone = in_group ? open_event(request, place, event, -1, log) : -1;
 	if (alone >= 0)
-		return error_set(error, r, METER_ERROR_GROUP_TOO_LARGE,
+		return error_set(error, r, ERROR_GROUP_TOO_LARGE,
 				 "split the group: events outside one take turns, and are scaled",
 				 "%s can be counted alone, but not with the rest of its group: there are too few "
 				 "counters, or they are of different PMUs",

@@ -3,7 +3,7 @@
  * and a row of `meter_kinds` in session/tally.c.
  *
  * Every operation but `takes` runs on the tally's own thread, one at a time, and may block. Several tallies
- * run at once. A source's name, kind, type and CPUs may be read there; nothing else of the event loop's may.
+ * run at once. An event's source is the tally's own copy; nothing of the event loop's may be touched.
  */
 #pragma once
 
@@ -18,7 +18,6 @@
 
 #define METER_ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
 #define METER_ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
-#define METER_ERROR_GROUP_TOO_LARGE "io.perfmond.counters.GroupTooLarge"
 
 enum meter_split {
 	SPLIT_NONE,

@@ -79,7 +79,9 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 		return -ENOMEM;
 
 	*meter = (struct founders){ .request = request, .log = log, .awaits_exec = request->target.after_exec };
-	int r = check_events(request, error) ?: request->split == SPLIT_CPU ? cpu_list_online(&meter->cpus) : 0;
+	/* The kernel gives an inherited counter a ring, for its exit records, only if it is bound to a CPU. */
+	const bool by_cpu = request->split == SPLIT_CPU || (request->split == SPLIT_THREAD && request->target.kind != TARGET_THREADS);
+	int r = check_events(request, error) ?: by_cpu ? cpu_list_online(&meter->cpus) : 0;
 	if (r < 0)
 		return r;
 

@@ -14,6 +14,11 @@ target_link_libraries(perfmond_server PUBLIC perfmond_log perfmon_varlink PkgCon
 target_include_directories(perfmond_server PUBLIC ..)
 
 add_library(perfmond_methods STATIC
+  count_stream.c
+  counters.c
+  counting.c
+  counting_events.c
+  counting_registers.c
   loans.c
   doctor.c
   profiler.c
@@ -22,6 +27,7 @@ add_library(perfmond_methods STATIC
   profiler_settings.c
   sources.c
 )
+embed_file(perfmond_methods counters_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.counters.varlink)
 embed_file(perfmond_methods profiler_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.profiler.varlink)
 embed_file(perfmond_methods sources_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.sources.varlink)
 target_link_libraries(perfmond_methods PUBLIC perfmond_server perfmond_session)

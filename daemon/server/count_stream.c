@@ -212,7 +212,7 @@ static int read_events(struct counting *counting, const struct parameters *param
 	struct sources *sources = counting->counters->sources;
 	const char *text = NULL;
 
-	int r = parameters_string(parameters, "events", COUNTING_MAX_EVENTS_BYTES, &text, error);
+	int r = parameters_string(parameters, "events", EVENT_TEXT_MAX_BYTES, &text, error);
 	if (r >= 0)
 		r = text ? event_list_parse(&counting->list, sources, text, error)
 			 : counting_add_default_events(counting, error);

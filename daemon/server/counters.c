@@ -3,7 +3,6 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "server/counting.h"
-#include "server/errors.h"
 #include "server/parameters.h"
 #include "session/settings.h"
 #include "session/tally_result.h"

@@ -12,14 +12,12 @@
 #define COUNTINGS_MAX 512
 #define COUNTINGS_MAX_PER_USER 32
 #define COUNTINGS_KEPT_FOR_PRIVILEGED 64
-#define COUNTING_MAX_EVENTS_BYTES 65536
 
 #define ERROR_NO_SUCH_HANDLE "io.perfmond.counters.NoSuchHandle"
 #define ERROR_TOO_MANY_OPEN "io.perfmond.counters.TooManyOpen"
 #define ERROR_READ_ONLY "io.perfmond.counters.ReadOnly"
 #define ERROR_WRONG_ORDER "io.perfmond.counters.WrongOrder"
 #define ERROR_WRONG_SOURCE "io.perfmond.counters.WrongSource"
-#define ERROR_DUPLICATE_EVENT "io.perfmond.counters.DuplicateEvent"
 
 enum counting_mode {
 	COUNTING_OBSERVE,

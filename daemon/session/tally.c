@@ -36,6 +36,7 @@ struct job {
 struct tally {
 	struct meter_request request;
 	struct viewer viewer;
+	struct source *sources; /* a copy of each event's, since the event loop renews their CPUs */
 	int bell_fd;
 	sd_event_source *bell;
 	pthread_t thread;
@@ -166,6 +167,9 @@ static void destroy(struct tally *tally)
 	close_meters(tally);
 	sd_event_source_disable_unref(tally->bell);
 	fd_close(&tally->bell_fd);
+	for (size_t i = 0; i < tally->request.list.events.count; i++)
+		cpu_list_deinit(&tally->sources[i].cpus);
+	free(tally->sources);
 	VECTOR_DEINIT(&tally->request.list.events);
 	target_deinit(&tally->request.target);
 	pthread_cond_destroy(&tally->changed);
@@ -266,6 +270,28 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
 	return 0;
 }
 
+static int copy_events(struct tally *tally, const struct event_list *list)
+{
+	tally->sources = calloc(list->events.count + 1, sizeof(*tally->sources));
+	if (!tally->sources)
+		return -ENOMEM;
+
+	VECTOR_FOREACH(event, &list->events) {
+		struct source *source = &tally->sources[tally->request.list.events.count];
+		struct event copy = *event;
+
+		*source = *event->source;
+		source->cpus = (struct cpu_list){ 0 };
+		copy.source = source;
+		if (VECTOR_PUSH(&tally->request.list.events, copy) < 0)
+			return -ENOMEM;
+		VECTOR_FOREACH(cpu, &event->source->cpus.cpus)
+			if (VECTOR_PUSH(&source->cpus.cpus, *cpu) < 0)
+				return -ENOMEM;
+	}
+	return 0;
+}
+
 int tally_new(sd_event *event, const struct tally_config *config, struct target *target, struct tally **ret)
 {
 	AUTO(destroy) struct tally *tally = malloc(sizeof(*tally));
@@ -284,9 +310,8 @@ int tally_new(sd_event *event, const struct tally_config *config, struct target 
 	TAILQ_INIT(&tally->jobs);
 	if (tally->bell_fd < 0)
 		return tally->bell_fd;
-	VECTOR_FOREACH(one, &config->list->events)
-		if (VECTOR_PUSH(&tally->request.list.events, *one) < 0)
-			return -ENOMEM;
+	if (copy_events(tally, config->list) < 0)
+		return -ENOMEM;
 
 	int r = sd_event_add_io(event, &tally->bell, tally->bell_fd, EPOLLIN, on_bell, tally);
 	if (r >= 0)

@@ -1,7 +1,6 @@
 #include "session/thread_meter.h"
 
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "base/arithmetic.h"
@@ -78,12 +77,18 @@ static struct member *add_member(struct family *family, uint32_t pid, uint32_t t
 	return &family->members.items[entry->number];
 }
 
-static bool has_exit_row(const struct member *member, uint32_t event)
+/* There is a record for each CPU, and each has the whole enabled time. */
+static int add_exit_row(struct member *member, const struct meter_row *added)
 {
-	VECTOR_FOREACH(row, &member->at_exit.each)
-		if (row->event == event)
-			return true;
-	return false;
+	VECTOR_FOREACH(row, &member->at_exit.each) {
+		if (row->event != added->event)
+			continue;
+		row->reading.count += added->reading.count;
+		row->reading.running_ns += added->reading.running_ns;
+		row->reading.enabled_ns = max_u64(row->reading.enabled_ns, added->reading.enabled_ns);
+		return 0;
+	}
+	return VECTOR_PUSH(&member->at_exit.each, *added);
 }
 
 static void take_exit(void *context, const struct perf_event_header *header)
@@ -98,7 +103,7 @@ static void take_exit(void *context, const struct perf_event_header *header)
 
 	/* An id may have been used again. */
 	struct member *member = find_member(family, record.tid);
-	if (!member || !member->late || has_exit_row(member, event))
+	if (!member || !member->late || member->own.pid != record.pid)
 		member = add_member(family, record.pid, record.tid, true);
 
 	const struct meter_row row = { .event = event,
@@ -108,7 +113,7 @@ static void take_exit(void *context, const struct perf_event_header *header)
 				       .tid = record.tid,
 				       .use = ROW_PART_ONLY,
 				       .reading = record.reading };
-	if (!member || VECTOR_PUSH(&member->at_exit.each, row) < 0) {
+	if (!member || add_exit_row(member, &row) < 0) {
 		family->log->lost++;
 		return;
 	}
@@ -164,9 +169,7 @@ static void search(struct family *family)
 	family->next_search_ns = start_ns + (clock_now_ns() - start_ns) * SEARCH_DUTY;
 }
 
-/* An inherited counter cannot be mapped, but can write to the ring of another on the same thread. */
-static int add_ring(struct family *family, const struct counter *inherited, const struct counter *own,
-		    size_t size_bytes, struct error *error)
+static int add_ring(struct family *family, const struct counter *inherited, size_t size_bytes, struct error *error)
 {
 	const size_t page_bytes = (size_t)getpagesize();
 
@@ -174,8 +177,11 @@ static int add_ring(struct family *family, const struct counter *inherited, cons
 		return -ENOMEM;
 
 	uint8_t *memory;
-	while ((memory = mmap(NULL, page_bytes + size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, own->fd, 0)) ==
+	while ((memory = mmap(NULL, page_bytes + size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, inherited->fd, 0)) ==
 	       MAP_FAILED) {
+		/* Newer kernels give no ring to a thread that has just exited. */
+		if (errno == ENODEV)
+			return 0;
 		if (size_bytes == page_bytes)
 			return error_set(error, negative_errno(), METER_ERROR_LIMIT_EXCEEDED,
 					 "count fewer events or threads, or raise the daemon's RLIMIT_MEMLOCK",
@@ -186,7 +192,7 @@ static int add_ring(struct family *family, const struct counter *inherited, cons
 		.memory = { (struct perf_event_mmap_page *)memory, memory + page_bytes, size_bytes },
 		.event = inherited->event,
 	};
-	return ioctl(inherited->fd, PERF_EVENT_IOC_SET_OUTPUT, own->fd) < 0 ? negative_errno() : 0;
+	return 0;
 }
 
 static int add_founder(struct family *family, const struct task_counters *founder, size_t ring_bytes,
@@ -200,11 +206,11 @@ static int add_founder(struct family *family, const struct task_counters *founde
 		return 0;
 
 	int r = task_counters_open(family->request, founder->pid, place, &any_cpu, family->log, &member->own, error);
-	for (size_t i = 0; r == 0 && i < founder->sets.items[0].each.count; i++)
-		r = add_ring(family, &founder->sets.items[0].each.items[i], &member->own.sets.items[0].each.items[i],
-			     ring_bytes, error);
-	/* Newer kernels give no ring to a thread that has just exited. */
-	return r == -ESRCH || r == -ENODEV ? 0 : r;
+	r = r == -ESRCH ? 0 : r;
+	VECTOR_FOREACH(set, &founder->sets)
+		VECTOR_FOREACH(counter, &set->each)
+			r = r ?: add_ring(family, counter, ring_bytes, error);
+	return r;
 }
 
 static void close_meter(void *context)
@@ -243,7 +249,8 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 		return r;
 
 	const struct task_counters *founders = task_meter_founders(family->totals, &count);
-	while (ring_bytes > (size_t)getpagesize() && ring_bytes * count * request->list.events.count > ALL_RINGS_BYTES)
+	const size_t rings = count ? count * founders[0].sets.count * request->list.events.count : 0;
+	while (ring_bytes > (size_t)getpagesize() && ring_bytes * rings > ALL_RINGS_BYTES)
 		ring_bytes /= 2;
 	for (size_t i = 0; r == 0 && i < count; i++)
 		r = add_founder(family, &founders[i], ring_bytes, error);

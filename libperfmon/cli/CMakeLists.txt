@@ -17,5 +17,6 @@ add_executable(perfmon-client
   sessions.c
   sources.c
   stacks.c
+  stat.c
   target.c)
 target_link_libraries(perfmon-client PRIVATE perfmon_client perfmon_views)

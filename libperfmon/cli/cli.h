@@ -35,6 +35,7 @@ extern const struct subcommand subcommand_report;
 extern const struct subcommand subcommand_sessions;
 extern const struct subcommand subcommand_sources;
 extern const struct subcommand subcommand_stacks;
+extern const struct subcommand subcommand_stat;
 
 /* A line on standard error. */
 void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));

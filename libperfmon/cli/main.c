@@ -7,7 +7,7 @@
 #include "cli/arguments.h"
 
 static const struct subcommand *const subcommands[] = {
-	&subcommand_record, &subcommand_stacks,   &subcommand_report, &subcommand_export, &subcommand_sources,
+	&subcommand_record, &subcommand_stacks, &subcommand_stat,   &subcommand_report, &subcommand_export, &subcommand_sources,
 	&subcommand_events, &subcommand_sessions, &subcommand_doctor, &subcommand_call,
 };
 

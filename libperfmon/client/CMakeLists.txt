@@ -2,6 +2,7 @@
 add_library(perfmon_client OBJECT
   buffer_reader.c
   connection.c
+  counters.c
   failure.c
   recording.c
   request.c

@@ -1,4 +1,5 @@
 add_library(perfmon_views STATIC
+  counts.c
   export.c
   folded.c
   gist.c
