@@ -27,3 +27,4 @@ add_library(perfmond_pmu STATIC
 target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
 find_library(PFM_LIBRARY pfm REQUIRED)
 target_link_libraries(perfmond_pmu PRIVATE ${PFM_LIBRARY})
+target_include_directories(perfmond_pmu PUBLIC ..)
