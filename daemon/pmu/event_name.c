@@ -44,9 +44,10 @@ static int find_cache_monitor(struct lookup *lookup, const char *name)
 			continue;
 
 		SOURCES_FOREACH(source, lookup->sources)
-		for (size_t j = 0; j < 2 && source->monitors_cache && source->kind != SOURCE_RESCTRL; j++)
-			if (source_find_event(source, cache_monitors[i][j]))
-				return add_with_terms(lookup, source, cache_monitors[i][j]);
+			for (size_t j = 0; j < 2 && source->monitors_cache && source->kind != SOURCE_RESCTRL;
+			     j++)
+				if (source_find_event(source, cache_monitors[i][j]))
+					return add_with_terms(lookup, source, cache_monitors[i][j]);
 
 		const struct source *resctrl = sources_of_kind(lookup->sources, SOURCE_RESCTRL);
 		if (!resctrl)
@@ -65,8 +66,8 @@ static int find_in_sysfs(struct lookup *lookup, const char *name)
 	int r = 0;
 
 	SOURCES_FOREACH(source, lookup->sources)
-	if (r >= 0 && source_find_event(source, name))
-		r = add_with_terms(lookup, source, name);
+		if (r >= 0 && source_find_event(source, name))
+			r = add_with_terms(lookup, source, name);
 	return r;
 }
 
@@ -104,23 +105,26 @@ static int modify_all(struct lookup *lookup, const char *letters)
 	return 0;
 }
 
-static int offer(const struct listed_event *event, void *suggestions)
+static int offer(const struct listed_event *event, void *userdata)
 {
+	struct suggestions *suggestions = userdata;
+	const char *colon = strrchr(event->name, ':');
+	char stem[EVENT_NAME_BYTES];
+
 	suggestions_offer(suggestions, event->name);
 	if (event->alias)
 		suggestions_offer(suggestions, event->alias);
 	if (event->in_sysfs)
 		suggestions_offer(suggestions, event->in_sysfs->name);
+	if (!colon)
+		return 0;
 
-	/* A tracepoint typed without its system. */
-	const char *colon = strchr(event->name, ':');
-	struct suggestions *all = suggestions;
-	if (colon && strcasecmp(colon + 1, all->typed) == 0) {
-		const char *typed = all->typed;
-
-		all->typed = event->name;
-		suggestions_offer(all, event->name);
-		all->typed = typed;
+	/* A tracepoint may be typed without its system, and an event of libpfm4 without its mask. */
+	if (event->source->kind == SOURCE_TRACEPOINT) {
+		suggestions_offer_as(suggestions, colon + 1, event->name);
+	} else if (colon[-1] != ':') {
+		snprintf(stem, sizeof(stem), "%.*s", (int)(colon - event->name), event->name);
+		suggestions_offer(suggestions, stem);
 	}
 	return 0;
 }
@@ -139,7 +143,7 @@ static int refuse_unknown(struct lookup *lookup, const char *name, bool may_be_s
 
 	if (may_be_source) {
 		SOURCES_FOREACH(source, lookup->sources)
-		suggestions_offer(&suggestions, source->name);
+			suggestions_offer(&suggestions, source->name);
 	}
 	if (suggestions.count == 0) {
 		int r = event_catalog_walk(lookup->sources, NULL, visitor)
@@ -162,6 +166,9 @@ static int look_up_plain(struct lookup *lookup, char *name)
 {
 	char *colon = strrchr(name, ':');
 
+	if (strpbrk(name, " \t\r\n;"))
+		return error_set(lookup->error, -EINVAL, ERROR_INVALID_EVENT, "separate events with commas",
+				 "\"%s\" is not one name", name);
 	if (!colon) {
 		int r = find_by_perf_name(lookup, name) ?: event_find_in_pfm(lookup, name);
 		return r ?: refuse_unknown(lookup, name, false);
@@ -222,11 +229,11 @@ static int find_on_sources(struct lookup *lookup, const char *name, const char *
 	int r = 0;
 
 	SOURCES_FOREACH(source, lookup->sources)
-	if (strcasecmp(source->name, name) == 0)
-		return add_on_source(lookup, source, terms);
+		if (strcasecmp(source->name, name) == 0)
+			return add_on_source(lookup, source, terms);
 	SOURCES_FOREACH(source, lookup->sources)
-	if (r >= 0 && is_of_family(source, name))
-		r = add_on_source(lookup, source, terms);
+		if (r >= 0 && is_of_family(source, name))
+			r = add_on_source(lookup, source, terms);
 	return r;
 }
 

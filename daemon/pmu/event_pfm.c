@@ -61,8 +61,8 @@ static int encode(const char *name, struct perf_event_attr *ret)
 static const struct source *source_of(const struct sources *sources, uint32_t type)
 {
 	SOURCES_FOREACH(source, sources)
-	if (source->type == type)
-		return source;
+		if (source->type == type)
+			return source;
 	return type == PERF_TYPE_RAW ? sources_of_kind(sources, SOURCE_CORE) : NULL;
 }
 
@@ -186,7 +186,7 @@ static bool may_have_tables(const struct source *source)
 	return (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE) && is_ready();
 }
 
-/* An event with masks is listed once for each. Units of one kind share names, so theirs keep the table's. */
+/* An event with masks is listed once for each. The table is named where another may have that event. */
 static int walk_event(const pfm_pmu_info_t *table, const pfm_event_info_t *event, const struct source *source,
 		      struct event_visitor visitor)
 {
@@ -196,8 +196,10 @@ static int walk_event(const pfm_pmu_info_t *table, const pfm_event_info_t *event
 	bool has_masks = false;
 	int r = 0;
 
-	const int length = table->is_dfl ? snprintf(name, sizeof(name), "%s", event->name)
-					 : snprintf(name, sizeof(name), "%s::%s", table->name, event->name);
+	const bool stands_bare =
+		table->type == PFM_PMU_TYPE_CORE && pfm_find_event(event->name) == event->idx;
+	const int length = stands_bare ? snprintf(name, sizeof(name), "%s", event->name)
+				       : snprintf(name, sizeof(name), "%s::%s", table->name, event->name);
 	if (length < 0 || length >= EVENT_NAME_BYTES)
 		return 0;
 
@@ -228,13 +230,13 @@ int event_walk_pfm(const struct sources *sources, const struct source *source, s
 	return r;
 }
 
+/* The architectural table is present beside that of the model, and says less. */
 bool event_pfm_model(const struct sources *sources, const struct source *source, struct pmu_model *ret)
 {
 	pfm_pmu_info_t table;
 
 	for (pfm_pmu_t id = PFM_PMU_NONE; id < PFM_PMU_MAX && may_have_tables(source); id++) {
-		if (table_is_for(sources, id, source, &table) &&
-		    (table.is_dfl || source->kind != SOURCE_CORE)) {
+		if (id != PFM_PMU_INTEL_X86_ARCH && table_is_for(sources, id, source, &table)) {
 			*ret = (struct pmu_model){ table.desc, table.num_cntrs, table.num_fixed_cntrs };
 			return true;
 		}

@@ -7,12 +7,15 @@
 #include "base/arithmetic.h"
 #include "base/buffer.h"
 
-void suggestions_offer(struct suggestions *suggestions, const char *candidate)
+void suggestions_offer_as(struct suggestions *suggestions, const char *part, const char *candidate)
 {
 	struct spelling spelling = { .typed = suggestions->typed };
 	size_t place = 0;
 
-	spelling_offer(&spelling, candidate);
+	/* Thousands are offered, and most are too short to be near. */
+	if (strlen(part) * 3 + 3 < strlen(suggestions->typed) * 2)
+		return;
+	spelling_offer(&spelling, part);
 	if (!spelling.nearest || spelling.distance == SIZE_MAX)
 		return;
 	for (; place < suggestions->count && suggestions->nearest[place].distance <= spelling.distance;
@@ -27,6 +30,11 @@ void suggestions_offer(struct suggestions *suggestions, const char *candidate)
 	memmove(slot + 1, slot, (suggestions->count - place - 1) * sizeof(*slot));
 	slot->distance = spelling.distance;
 	snprintf(slot->name, sizeof(slot->name), "%s", candidate);
+}
+
+void suggestions_offer(struct suggestions *suggestions, const char *candidate)
+{
+	suggestions_offer_as(suggestions, candidate, candidate);
 }
 
 void suggestions_advise(const struct suggestions *suggestions, struct error *error)

@@ -136,7 +136,8 @@ class Names(SourcesCase):
                 ("power/energy-pkg/u", "CannotExclude", "power"),
                 ("power/energy-pkg,period=9/", "CannotSample", "power"),
                 *((text, "InvalidEvent", "") for text in (
-                    "", "cs,", ",cs", "{}", "{cs", "cs}", "{{cs}}", "{cs}faults", "cpu/event=1", "/x/", "cpu/event=-1/",
+                    "", "cs faults", "cs;faults", "cs,",
+                    ",cs", "{}", "{cs", "cs}", "{{cs}}", "{cs}faults", "cpu/event=1", "/x/", "cpu/event=-1/",
                     "cpu/event=/", "cpu/=1/", "cs/period=0/", "cs/name=/", "x" * 256, "mem:", "mem:1/9", "mem:1:wx",
                     "cpu/cpu-cycles,mem-loads/"))):
             self.assertMistake(text, error, words)
@@ -173,7 +174,7 @@ class Names(SourcesCase):
         self.assertMistake("INST_RETIRD", "UnknownEvent", "INST_RETIRED")
         self.assertMistake("L2_RQSTS:MISZ", "UnknownAttribute", "did you mean MISS")
         self.assertMistake("L2_RQSTS:MISS:c=256", "ValueTooWide")
-        self.assertMistake("L2_RQSTS", "MissingAttribute")
+        self.assertMistake("CYCLE_ACTIVITY", "MissingAttribute")
         self.assertIn("L2_RQSTS:MISS ", self.client("events", "l2_rqsts").stdout)
         source = self.ask("GetSource", source="cpu")["source"]
         self.assertEqual((source["model"], source["layout"]["fixedCounters"]), ("Intel Skylake", 3))
