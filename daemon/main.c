@@ -4,6 +4,7 @@
 #include "lifetime.h"
 #include "log.h"
 #include "options.h"
+#include "pmu/resctrl.h"
 #include "server/counters.h"
 #include "server/errors.h"
 #include "server/listener.h"
@@ -56,6 +57,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 	r = open_listener(options, &listener, error);
 	if (r < 0)
 		return r;
+
+	resctrl_recover(options->sysfs_root);
 
 	r = options->is_private ? lifetime_follow_parent(&lifetime, listener_fd(listener)) : 0;
 	if (r < 0)

@@ -13,6 +13,9 @@ add_library(perfmond_pmu STATIC
   field.c
   layout.c
   mistakes.c
+  resctrl.c
+  resctrl_members.c
+  resctrl_meter.c
   source.c
   source_reader.c
   sysfs.c
@@ -28,3 +31,4 @@ target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
 find_library(PFM_LIBRARY pfm REQUIRED)
 target_link_libraries(perfmond_pmu PRIVATE ${PFM_LIBRARY})
 target_include_directories(perfmond_pmu PUBLIC ..)
+target_link_libraries(perfmond_pmu PRIVATE perfmond_log)

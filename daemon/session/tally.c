@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "pet/stamp.h"
 #include "pmu/cpu_meter.h"
+#include "pmu/resctrl_meter.h"
 #include "pmu/task_meter.h"
 #include "session/settings.h"
 #include "session/targets.h"
@@ -18,6 +19,7 @@
 
 /* A kind is opened if it is the first to take one of the events. */
 static const struct meter_kind *const meter_kinds[] = {
+	&resctrl_meter,
 	&cpu_meter,
 	&thread_meter,
 	&task_meter,
@@ -58,7 +60,8 @@ static atomic_uint closing;
 
 static enum task_sight look(const struct meter_request *request, int tasks_fd, uint32_t tid)
 {
-	const struct tally *tally = (const struct tally *)((const char *)request - offsetof(struct tally, request));
+	const struct tally *tally =
+		(const struct tally *)((const char *)request - offsetof(struct tally, request));
 	struct task_status status;
 	struct stamp stamp;
 
@@ -88,7 +91,9 @@ static int open_meters(struct tally *tally, struct error *error)
 			return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "choose another event",
 					 "%s cannot be counted", event->name);
 
-		int r = tally->meters[i] ? 0 : meter_kinds[i]->open(&tally->request, &tally->log, &tally->meters[i], error);
+		int r = tally->meters[i] ? 0
+					 : meter_kinds[i]->open(&tally->request, &tally->log,
+								&tally->meters[i], error);
 		if (r < 0)
 			return r;
 	}
