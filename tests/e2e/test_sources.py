@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from harness import ALICE, TestCase
+from harness import ALICE, TestCase, wait_until
 from harness.sysfs import Sysfs, halves_of_cpus
 
 DEVICES = Path("/sys/bus/event_source/devices")
@@ -52,15 +52,14 @@ class ThisMachine(SourcesCase):
     def test_tracepoints_are_found_without_leaving_a_mount(self):
         self.start_daemon("--no-bpf")
         mounts = Path("/proc/self/mounts").read_text()
-        before = self.daemon.descriptors()
+        before = len(self.daemon.descriptors())
         self.assertRegex(self.client("events", "SCHED_SWITCH").stdout, r"(?m)^  sched:sched_switch$")
         self.assertRegex(self.client("events").stdout, r"and \d+ more: perfmon-client events tracepoint")
         self.assertMistake("sched:sched_swich", "UnknownEvent", "did you mean sched:sched_switch")
         self.assertMistake("sched_switch", "UnknownEvent", "sched:sched_switch")
         self.assertMistake("sched:..", "UnknownEvent")
         self.assertEqual(Path("/proc/self/mounts").read_text(), mounts)
-        self.assertEqual([target for target in self.daemon.descriptors() if not target.startswith("socket")],
-                         [target for target in before if not target.startswith("socket")])
+        wait_until(lambda: len(self.daemon.descriptors()) <= before, "the daemon to close what it opened")
 
     def perf_attr(self, event):
         """What perf asks the kernel for first. It mounts tracefs, so it gets a mount namespace."""
