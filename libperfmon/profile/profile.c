@@ -26,7 +26,7 @@ void profile_deinit(struct profile *profile)
 
 const char *profile_kind_name(enum profile_kind kind)
 {
-	static const char *const names[PROFILE_KINDS] = { "wall", "cpu", "event" };
+	static const char *const names[PROFILE_KINDS] = { "wall", "cpu", "event", "spe" };
 
 	return names[kind];
 }

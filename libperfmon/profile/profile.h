@@ -45,6 +45,7 @@ enum profile_kind {
 	PROFILE_WALL,
 	PROFILE_CPU,
 	PROFILE_EVENT,
+	PROFILE_SPE,
 	PROFILE_KINDS,
 };
 
@@ -141,6 +142,7 @@ struct profile {
 	VECTOR(struct profile_sample) samples;
 	VECTOR(struct profile_span) spans;
 	VECTOR(struct profile_times) times;
+	struct spe_tally *spe; /* of an SPE profile, else NULL */
 
 	uint64_t chunk_count;
 	uint64_t elapsed_ns;
