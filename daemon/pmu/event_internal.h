@@ -34,7 +34,7 @@ struct event *lookup_add(struct lookup *lookup, const struct source *source);
 int lookup_add_generic(struct lookup *lookup, const struct perf_event_attr *attr);
 
 /* Applies what stands between the slashes: a named event of the source, and term=value pairs. */
-int event_apply_terms(struct event *event, const char *terms, struct error *error);
+int event_apply_terms(struct event *event, const char *text, struct error *error);
 
 bool event_are_modifiers(const char *letters);
 int event_apply_modifiers(struct event *event, const char *letters, struct error *error);

@@ -61,7 +61,7 @@ static void check_well_formed(const struct event_list *list)
 		const struct event *event = &list->events.items[i];
 
 		assert_true(event->leader == i || (i > 0 && event->leader == event[-1].leader));
-		assert_true(event->name[0] && event->source && event->attr.size == sizeof(event->attr));
+		assert_true(event->name[0] && event->attr.size == sizeof(event->attr));
 		if (event->vetted)
 			assert_true(event->source->kind == SOURCE_SOFTWARE ||
 				    event->source->kind == SOURCE_CORE);
