@@ -27,8 +27,8 @@ def build():
     """Brings BUILD up to date."""
     root = sysroot()
     options = [
-        "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", f"-DCMAKE_C_COMPILER={COMPILER}",
-        f"-DCMAKE_SYSROOT={root}", "-DPERFMOND_TESTS=ON", "-DPERFMOND_WERROR=ON",
+        "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", f"-DCMAKE_SYSROOT={root}",
+        f"-DCMAKE_C_COMPILER={shutil.which(COMPILER)}", "-DPERFMOND_TESTS=ON", "-DPERFMOND_WERROR=ON",
         # Return addresses are signed on a CPU that can. Any other takes those instructions as no-ops.
         "-DCMAKE_C_FLAGS=-mbranch-protection=standard",
         # Debug data would only slow the build.
@@ -42,10 +42,10 @@ def build():
         "PKG_CONFIG_PATH": "",
     }
     with debian.locked(BUILD):
-        # CMake keeps the paths that it has found, so another sysroot takes a fresh start.
-        stamp = BUILD / "sysroot.txt"
-        if not stamp.exists() or stamp.read_text() != str(root):
+        # CMake keeps the paths that it has found, so another sysroot or compiler takes a fresh start.
+        stamp = BUILD / "options.txt"
+        if not stamp.exists() or stamp.read_text() != repr(options):
             (BUILD / "CMakeCache.txt").unlink(missing_ok=True)
             shutil.rmtree(BUILD / "CMakeFiles", ignore_errors=True)
-            stamp.write_text(str(root))
+            stamp.write_text(repr(options))
         debian.checked(SOURCE / "tests/build", BUILD, *options, env=environment)

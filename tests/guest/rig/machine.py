@@ -13,6 +13,7 @@ from .debian import Failure
 from .kernel import Kernel
 
 QEMU = "qemu-system-aarch64"
+CPU_1 = "/sys/devices/system/cpu/cpu1/online"
 # Only a failure waits this long.
 PATIENCE_SECONDS = 240
 
