@@ -1,4 +1,5 @@
 add_library(perfmon_base STATIC
+  base64.c
   buffer.c
   error.c
   id_map.c

@@ -130,7 +130,11 @@ struct spe_decoder {
 	/* The rest is private. */
 	struct spe_record record;
 	bool started;
-	bool damaged;
+	enum {
+		SPE_IN_STEP,
+		SPE_LOST,
+		SPE_ON_TRIAL
+	} state;
 	uint8_t padding_left;
 	uint8_t carried_size;
 	uint8_t carried[SPE_MAX_PACKET_BYTES];
@@ -152,7 +156,7 @@ int spe_decoder_feed(struct spe_decoder *decoder, const void *data, size_t size,
  */
 void spe_decoder_restart(struct spe_decoder *decoder, uint64_t offset);
 
-#define SPE_MAX_ENCODED_BYTES 96
+#define SPE_MAX_ENCODED_BYTES 100
 
 /* Writes the packets of what is `present`, without padding, ending in a timestamp or END. Returns their size.
  */

@@ -10,5 +10,11 @@ add_library(perfmon_profile STATIC
   output_file.c
   profile.c
   reader.c
+  spe_chunk_reader.c
+  spe_chunk_writer.c
+  spe_lines.c
+  spe_sums.c
+  spe_tally.c
   writer.c)
 target_link_libraries(perfmon_profile PUBLIC perfmon_base PRIVATE PkgConfig::ZSTD)
+target_link_libraries(perfmon_profile PUBLIC perfmon_spe)

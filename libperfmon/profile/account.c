@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/id_map.h"
 #include "profile/life.h"
+#include "profile/spe_tally.h"
 
 /* A part this short is likely to be missed by the sampler, so those that were seen stand for the rest. */
 #define LIGHT_PERIODS 4
@@ -96,7 +97,7 @@ static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
 	const struct profile *profile = builder->profile;
 	struct account *account = builder->account;
 
-	for (size_t thread = 0; profile->kind != PROFILE_EVENT && thread < profile->threads.count; thread++)
+	for (size_t thread = 0; !profile_weighs_counts(profile) && thread < profile->threads.count; thread++)
 		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++)
 			account->threads[thread].parts[state].amount = account->threads[thread].ns[state];
 
@@ -106,7 +107,7 @@ static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
 		if (profile->events.items[sample->event].name !=
 		    profile->events.items[account->filter.event].name)
 			continue;
-		if (profile->kind == PROFILE_EVENT)
+		if (profile_weighs_counts(profile))
 			part->amount = saturating_add(part->amount, sample->weight);
 		if (sight(builder, sample->thread, PROFILE_RUNNING, sample->stack, sample->weight) < 0)
 			return -ENOMEM;
@@ -225,7 +226,7 @@ int account_build(struct account *account, struct profile *profile, const struct
 	    VECTOR_PUSH(&account->shares, (struct account_share){ PROFILE_STACK_UNSAMPLED, 1 }) < 0)
 		return -ENOMEM;
 
-	if (life_measure_spans(profile, &span_lengths_ns) < 0 ||
+	if (profile_finish_spe(profile, NULL) < 0 || life_measure_spans(profile, &span_lengths_ns) < 0 ||
 	    life_split(profile, span_lengths_ns, account->threads) < 0 ||
 	    gather_own(&builder, span_lengths_ns) < 0 || gather_pooled(&builder) < 0)
 		return -ENOMEM;

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "profile/chunk_tables.h"
+#include "profile/spe_tally.h"
 
 #define UPGRADE "open it with a newer version of perfmon-client or libperfmon"
 #define RECORD_AGAIN "record it again; if a script edited it, check the script against the recording format"
@@ -78,7 +79,7 @@ static int take_header(struct profile *profile, json_t *header)
 	json_int_t period_ns = json_integer_value(json_object_get(header, "periodNs"));
 	json_t *contents = json_object_get(header, "contents");
 
-	if (period_ns <= 0 || period_ns > PROFILE_MAX_TIME_NS)
+	if (period_ns < (read_kind(header) == PROFILE_SPE ? 0 : 1) || period_ns > PROFILE_MAX_TIME_NS)
 		return -EBADMSG;
 
 	profile->kind = read_kind(header);
@@ -94,8 +95,13 @@ static int take_header(struct profile *profile, json_t *header)
 		r = read_events(profile, json_object_get(header, "events"));
 	if (r < 0)
 		return r;
-	if (profile->kind == PROFILE_EVENT && profile->events.count == 0)
+	if (profile_weighs_counts(profile) && profile->events.count == 0)
 		return -EBADMSG;
+
+	const char *midr = json_string_value(json_object_get(json_object_get(header, "spe"), "midr"));
+	r = profile->kind == PROFILE_SPE ? profile_start_spe(profile, strtoull(midr ?: "", NULL, 16)) : 0;
+	if (r < 0)
+		return r;
 
 	profile->header = json_incref(header);
 	return 0;
@@ -163,6 +169,10 @@ static const struct {
 	{ "samples", chunk_read_samples },
 	{ "spans", chunk_read_spans },
 	{ "times", chunk_read_times },
+	{ "speStacks", chunk_read_spe_stacks },
+	{ "speInstructions", chunk_read_spe_instructions },
+	{ "speAccesses", chunk_read_spe_accesses },
+	{ "speRecords", chunk_read_spe_records },
 	{ "elapsedNs", read_elapsed },
 	{ "quality", read_quality },
 	{ "passes", read_passes },

@@ -28,3 +28,8 @@ int chunk_read_stacks(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_samples(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_spans(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_times(struct chunk_reader *reader, struct json_slice table);
+
+int chunk_read_spe_stacks(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_spe_instructions(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_spe_accesses(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_spe_records(struct chunk_reader *reader, struct json_slice table);

@@ -66,7 +66,7 @@ static void gather(const struct profile *profile, const uint64_t *span_lengths_n
 			life->last = times;
 	}
 	VECTOR_FOREACH(sample, &profile->samples)
-		if (profile->kind != PROFILE_EVENT)
+		if (!profile_weighs_counts(profile))
 			lives[sample->thread].sampled_ns =
 				saturating_add(lives[sample->thread].sampled_ns, sample->weight);
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "profile/spe_tally.h"
+
 #define TABLE_BYTES(table) ((table).count * sizeof(__typeof__(*(table).items)))
 
 void profile_deinit(struct profile *profile)
@@ -21,6 +23,7 @@ void profile_deinit(struct profile *profile)
 	free(profile->samples.items);
 	free(profile->spans.items);
 	free(profile->times.items);
+	spe_tally_free(profile->spe);
 	*profile = (struct profile){ 0 };
 }
 

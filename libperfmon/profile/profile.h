@@ -125,6 +125,15 @@ struct profile_times {
 	uint32_t thread;
 };
 
+struct spe_record;
+struct spe_origin;
+
+/* Is given each single SPE record of a file while that is read. A negative result ends the reading. */
+struct spe_listener {
+	int (*take)(const struct spe_record *record, const struct spe_origin *origin, void *context);
+	void *context;
+};
+
 struct profile {
 	json_t *header; /* NULL until the first chunk */
 	enum profile_kind kind;
@@ -142,7 +151,8 @@ struct profile {
 	VECTOR(struct profile_sample) samples;
 	VECTOR(struct profile_span) spans;
 	VECTOR(struct profile_times) times;
-	struct spe_tally *spe; /* of an SPE profile, else NULL */
+	struct spe_tally *spe;            /* of an SPE profile, else NULL */
+	struct spe_listener spe_listener; /* may be set before the reading */
 
 	uint64_t chunk_count;
 	uint64_t elapsed_ns;
@@ -157,6 +167,12 @@ DEFINE_AUTO_VALUE(struct profile, profile_deinit)
 
 const char *profile_kind_name(enum profile_kind kind);
 const char *profile_state_name(enum profile_state state);
+
+/* True if stacks weigh what their samples counted, and not time that is shared out. */
+static inline bool profile_weighs_counts(const struct profile *profile)
+{
+	return profile->kind == PROFILE_EVENT || profile->kind == PROFILE_SPE;
+}
 
 static inline const char *profile_text(const struct profile *profile, uint32_t index)
 {

@@ -3,7 +3,8 @@
  * One thread at a time may use a tally. It makes no system call but those of malloc.
  *
  * A recorder adds records, and now and then writes what has gathered into a chunk. A reader of foreign files
- * calls profile_start_spe() and adds to `profile->spe`; profile_finish_spe() then makes the profile whole.
+ * calls profile_start_spe() and adds to `profile->spe`, which also serves the profile's listener;
+ * profile_finish_spe() then makes the profile whole.
  */
 #pragma once
 
@@ -31,7 +32,8 @@ int spe_tally_new(const struct spe_tally_config *config, struct spe_tally **ret)
 void spe_tally_free(struct spe_tally *tally);
 DEFINE_AUTO(struct spe_tally *, spe_tally_free)
 
-/* All that is `present` may be written out: first zero what the client may not see. Returns 0 or -ENOMEM. */
+/* All that is `present` may be written out: first zero what the client may not see. Returns 0, -ENOMEM or the
+ * listener's failure. */
 int spe_tally_add(struct spe_tally *tally, const struct spe_record *record, const struct spe_origin *origin);
 
 /* True once so much has gathered that a chunk should be written now. */
@@ -47,8 +49,8 @@ void spe_tally_write(struct spe_tally *tally, bool last, struct buffer *chunk);
 int profile_start_spe(struct profile *profile, uint64_t midr);
 
 /*
- * Once, after the last record: gives the profile a sample for each thread and stack, weighing its records,
- * and counts them in event 0. Unless `counts` is NULL, sets the quality's `samples`, `unknownPackets` and
- * `resynchronisations`.
+ * After the last record, and harmless to repeat: gives the profile a sample for each thread and stack,
+ * weighing its records, and counts them in event 0. Unless `counts` is NULL, sets the quality's `samples`,
+ * `unknownPackets` and `resynchronisations`.
  */
 int profile_finish_spe(struct profile *profile, const struct spe_decoder_counts *counts);

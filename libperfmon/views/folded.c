@@ -154,7 +154,7 @@ static int write_folded(const struct profile *profile, const struct account *acc
 			struct output_file *file, struct error *error)
 {
 	AUTO(folder_deinit) struct folder folder = { .profile = profile };
-	const uint64_t unit = profile->kind == PROFILE_EVENT ? 1 : NS_PER_US;
+	const uint64_t unit = profile_weighs_counts(profile) ? 1 : NS_PER_US;
 	uint64_t owed = 0; /* what rounding leaves over goes to the group's next line */
 
 	if (merge_nodes(&folder) < 0 || weigh(&folder, account) < 0)

@@ -1,0 +1,226 @@
+/* Merges the SPE tables of a chunk into the profile's tally. */
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/base64.h"
+#include "profile/chunk_tables.h"
+#include "profile/spe_tables.h"
+
+typedef int (*row_merger)(struct chunk_reader *reader, struct json_slice row);
+
+static int merge_rows(struct chunk_reader *reader, struct json_slice table, row_merger merge)
+{
+	struct json_scan scan;
+	struct json_slice row;
+
+	if (!reader->profile->spe)
+		return chunk_malformed(reader, "the recording is not of the kind spe");
+	int r = json_scan_array(table, &scan);
+	while (r >= 0 && (r = json_scan_element(&scan, &row)) > 0)
+		r = merge(reader, row);
+	return r;
+}
+
+/* False unless `row` is a list that starts with `count` integers. */
+static bool read_tuple(struct json_slice row, size_t count, int64_t *ret_values)
+{
+	struct json_scan scan;
+
+	if (json_scan_array(row, &scan) < 0)
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (json_scan_integer(&scan, &ret_values[i]) <= 0)
+			return false;
+	return true;
+}
+
+static bool is_thread(const struct profile *profile, int64_t thread)
+{
+	return thread >= 0 && thread < (int64_t)profile->threads.count;
+}
+
+static bool is_stack(const struct profile *profile, int64_t stack)
+{
+	return stack >= PROFILE_STACK_UNSAMPLED && stack < (int64_t)profile->nodes.count;
+}
+
+static bool read_address(struct json_slice value, uint64_t *ret)
+{
+	char text[sizeof("\"0x0123456789abcdef\"")] = "";
+	char *end = NULL;
+
+	if (!json_slice_present(value) || json_slice_size(value) >= sizeof(text) || value.at[0] != '"')
+		return false;
+	memcpy(text, value.at, json_slice_size(value));
+	*ret = strtoull(text + 1, &end, 16);
+	return end > text + 1 && *end == '"';
+}
+
+/* Absent ones are 0. */
+static bool read_sums(const struct json_slice *values, size_t count, uint64_t *ret_sums)
+{
+	for (size_t i = 0; i < count; i++) {
+		int64_t sum = 0;
+
+		if (json_slice_present(values[i]) && (!json_slice_integer(values[i], &sum) || sum < 0))
+			return false;
+		ret_sums[i] = (uint64_t)sum;
+	}
+	return true;
+}
+
+static int merge_stack(struct chunk_reader *reader, struct json_slice row)
+{
+	int64_t values[3];
+
+	if (!read_tuple(row, 3, values) || !is_thread(reader->profile, values[0]) ||
+	    !is_stack(reader->profile, values[1]) || values[2] < 0)
+		return chunk_malformed(reader, "a row is not a thread, a stack and a count");
+	return spe_tally_count(reader->profile->spe, (uint32_t)values[0], (int32_t)values[1],
+			       (uint64_t)values[2]);
+}
+
+static int read_latencies(struct json_slice list, struct spe_sums *sums)
+{
+	struct json_scan scan;
+	struct json_slice pair;
+	int64_t values[2];
+
+	int r = json_scan_array(list, &scan);
+	while (r >= 0 && (r = json_scan_element(&scan, &pair)) > 0) {
+		if (!read_tuple(pair, 2, values) || values[0] < 0 || values[0] > UINT16_MAX || values[1] < 0)
+			return -EBADMSG;
+		spe_sums_add_latency(sums, (uint16_t)values[0], (uint64_t)values[1]);
+	}
+	return r;
+}
+
+static int merge_instruction(struct chunk_reader *reader, struct json_slice row)
+{
+	enum {
+		STACK,
+		PC,
+		LATENCIES,
+		SUMS
+	};
+	const char *names[SUMS + SPE_SUMS] = { "stack", "pc", "latencies" };
+	struct json_slice values[ARRAY_LENGTH(names)];
+	struct spe_sums more = { 0 };
+	int64_t stack = 0;
+	uint64_t pc = 0;
+
+	memcpy(names + SUMS, spe_sum_names, sizeof(spe_sum_names));
+	if (json_slice_members(row, names, ARRAY_LENGTH(names), values) < 0 ||
+	    !json_slice_integer(values[STACK], &stack) || !is_stack(reader->profile, stack) ||
+	    !read_address(values[PC], &pc) || !read_sums(values + SUMS, SPE_SUMS, more.values) ||
+	    read_latencies(values[LATENCIES], &more) < 0)
+		return chunk_malformed(reader, "a row has a bad stack, address, sum or latency");
+
+	struct spe_sums *sums = spe_tally_instruction(reader->profile->spe, (int32_t)stack, pc);
+	if (!sums)
+		return -ENOMEM;
+	spe_sums_merge(sums, &more);
+	return 0;
+}
+
+static int merge_access(struct chunk_reader *reader, struct json_slice row)
+{
+	enum {
+		THREAD,
+		STACK,
+		PC,
+		ADDRESS,
+		UNLISTED,
+		SUMS
+	};
+	const char *names[SUMS + SPE_ACCESS_SUMS] = { "thread", "stack", "pc", "address", "unlisted" };
+	struct json_slice values[ARRAY_LENGTH(names)];
+	struct profile *profile = reader->profile;
+	struct spe_access access = { 0 };
+	uint64_t unlisted = 0;
+	int64_t thread = 0;
+	int64_t stack = 0;
+
+	memcpy(names + SUMS, spe_access_sum_names, sizeof(spe_access_sum_names));
+	if (json_slice_members(row, names, ARRAY_LENGTH(names), values) < 0 ||
+	    !json_slice_integer(values[THREAD], &thread) || !is_thread(profile, thread) ||
+	    !json_slice_integer(values[STACK], &stack) || !is_stack(profile, stack) ||
+	    !read_address(values[PC], &access.pc) || !read_address(values[ADDRESS], &access.address) ||
+	    !read_sums(values + UNLISTED, 1, &unlisted) ||
+	    !read_sums(values + SUMS, SPE_ACCESS_SUMS, access.sums))
+		return chunk_malformed(reader, "a row has a bad thread, stack, address or sum");
+
+	access.thread = (uint32_t)thread;
+	access.stack = (int32_t)stack;
+	struct spe_line *line =
+		spe_lines_add(&profile->spe->lines, profile->threads.items[thread].process, &access);
+	if (line)
+		line->unlisted = saturating_add(line->unlisted, unlisted);
+	return 0;
+}
+
+int chunk_read_spe_stacks(struct chunk_reader *reader, struct json_slice table)
+{
+	return merge_rows(reader, table, merge_stack);
+}
+
+int chunk_read_spe_instructions(struct chunk_reader *reader, struct json_slice table)
+{
+	return merge_rows(reader, table, merge_instruction);
+}
+
+int chunk_read_spe_accesses(struct chunk_reader *reader, struct json_slice table)
+{
+	return merge_rows(reader, table, merge_access);
+}
+
+struct kept_records {
+	struct chunk_reader *reader;
+	struct json_scan origins;
+};
+
+static int pass_on(const struct spe_record *record, void *context)
+{
+	struct kept_records *kept = context;
+	const struct profile *profile = kept->reader->profile;
+	struct json_slice row;
+	int64_t values[4];
+
+	if (json_scan_element(&kept->origins, &row) <= 0 || !read_tuple(row, 4, values) ||
+	    !is_thread(profile, values[0]) || !is_stack(profile, values[1]) || values[2] < -1 ||
+	    values[2] > INT32_MAX)
+		return chunk_malformed(kept->reader, "a record's origin is missing or out of range");
+
+	const struct spe_origin origin = {
+		.process = profile->threads.items[values[0]].process,
+		.thread = (uint32_t)values[0],
+		.stack = (int32_t)values[1],
+		.cpu = (int32_t)values[2],
+		.time_ns = values[3] > 0 ? (uint64_t)values[3] : 0,
+	};
+	return profile->spe_listener.take(record, &origin, profile->spe_listener.context);
+}
+
+/* The other tables count these records already, so they are only for a listener. */
+int chunk_read_spe_records(struct chunk_reader *reader, struct json_slice table)
+{
+	static const char *const names[] = { "origins", "packets" };
+	AUTO(buffer_deinit) struct buffer packets = { 0 };
+	AUTO(json_decref) json_t *text = NULL;
+	struct kept_records kept = { .reader = reader };
+	struct spe_decoder decoder = { 0 };
+	struct json_slice values[2];
+
+	if (!reader->profile->spe_listener.take)
+		return 0;
+	if (json_slice_members(table, names, 2, values) < 0 ||
+	    json_scan_array(values[0], &kept.origins) < 0 || !json_slice_present(values[1]))
+		return -EBADMSG;
+
+	text = json_loadb(values[1].at, json_slice_size(values[1]), JSON_DECODE_ANY, NULL);
+	if (!json_is_string(text) ||
+	    !base64_decode(&packets, json_string_value(text), json_string_length(text)))
+		return chunk_malformed(reader, "\"packets\" is not base64");
+	return packets.failed ? -ENOMEM
+			      : spe_decoder_feed(&decoder, packets.data, packets.size, pass_on, &kept);
+}

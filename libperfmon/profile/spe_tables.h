@@ -1,0 +1,38 @@
+/* The inside of a tally, for the code that writes, merges and shows it. */
+#pragma once
+
+#include "base/id_map.h"
+#include "profile/profile.h"
+#include "profile/spe_lines.h"
+#include "profile/spe_sums.h"
+#include "profile/spe_tally.h"
+
+/* Past these, records are still counted, under PROFILE_STACK_UNSAMPLED and address 0. */
+#define SPE_MAX_INSTRUCTIONS 131072
+#define SPE_MAX_THREAD_STACKS 524288
+
+struct spe_instruction {
+	uint64_t pc;
+	int32_t stack;
+	struct spe_sums sums;
+};
+
+struct spe_tally {
+	struct spe_tally_config config;
+	const struct spe_model *model; /* or NULL */
+	struct spe_listener listener;
+
+	struct id_map thread_stacks;       /* from a thread, shifted by 32, and a stack to their records */
+	struct id_map instruction_numbers; /* from a hash of stack and pc to an index plus one */
+	VECTOR(struct spe_instruction) instructions;
+	struct spe_lines lines;
+
+	VECTOR(struct spe_origin) kept_origins;
+	struct buffer kept_packets;
+};
+
+/* Returns 0 or -ENOMEM. */
+int spe_tally_count(struct spe_tally *tally, uint32_t thread, int32_t stack, uint64_t records);
+
+/* Valid until the next call. NULL if memory ran out. */
+struct spe_sums *spe_tally_instruction(struct spe_tally *tally, int32_t stack, uint64_t pc);

@@ -1,0 +1,168 @@
+#include "base/arithmetic.h"
+#include "base/random.h"
+#include "profile/spe_tables.h"
+
+/* What makes a chunk of a few MiB. */
+#define FULL_ROWS 16384
+#define FULL_KEPT_RECORDS 32768
+
+int spe_tally_new(const struct spe_tally_config *config, struct spe_tally **ret)
+{
+	struct spe_tally *tally = calloc(1, sizeof(*tally));
+
+	if (!tally)
+		return -ENOMEM;
+	tally->config = *config;
+	tally->model = spe_model_find(config->midr);
+	*ret = tally;
+	return 0;
+}
+
+void spe_tally_free(struct spe_tally *tally)
+{
+	if (!tally)
+		return;
+	id_map_deinit(&tally->thread_stacks);
+	id_map_deinit(&tally->instruction_numbers);
+	free(tally->instructions.items);
+	free(tally->kept_origins.items);
+	buffer_deinit(&tally->kept_packets);
+	free(tally);
+}
+
+int spe_tally_count(struct spe_tally *tally, uint32_t thread, int32_t stack, uint64_t records)
+{
+	uint64_t high = (uint64_t)thread << 32;
+	struct id_map_entry *entry = id_map_find(&tally->thread_stacks, high | (uint32_t)stack);
+
+	if (!entry && tally->thread_stacks.count >= SPE_MAX_THREAD_STACKS)
+		stack = PROFILE_STACK_UNSAMPLED;
+	entry = entry ?: id_map_ensure(&tally->thread_stacks, high | (uint32_t)stack);
+	if (!entry)
+		return -ENOMEM;
+	entry->number = saturating_add(entry->number, records);
+	return 0;
+}
+
+static uint64_t instruction_key(int32_t stack, uint64_t pc)
+{
+	return random_mix((uint32_t)stack) + pc;
+}
+
+struct spe_sums *spe_tally_instruction(struct spe_tally *tally, int32_t stack, uint64_t pc)
+{
+	struct id_map_entry *entry = id_map_find(&tally->instruction_numbers, instruction_key(stack, pc));
+
+	if (!entry) {
+		if (tally->instructions.count >= SPE_MAX_INSTRUCTIONS) {
+			stack = PROFILE_STACK_UNSAMPLED;
+			pc = 0;
+		}
+		if (VECTOR_RESERVE(&tally->instructions, 1) < 0 ||
+		    !(entry = id_map_ensure(&tally->instruction_numbers, instruction_key(stack, pc))))
+			return NULL;
+		if (entry->number == 0) {
+			tally->instructions.items[tally->instructions.count++] =
+				(struct spe_instruction){ .pc = pc, .stack = stack };
+			entry->number = tally->instructions.count;
+		}
+	}
+	return &tally->instructions.items[entry->number - 1].sums;
+}
+
+static void add_access(struct spe_tally *tally, const struct spe_record *record,
+		       const struct spe_origin *origin, enum spe_source source)
+{
+	bool write = spe_record_is_store(record) || spe_record_is_atomic(record);
+	bool from_peer = source == SPE_SOURCE_PEER_CORE || source == SPE_SOURCE_CLUSTER ||
+			 source == SPE_SOURCE_PEER_CLUSTER || source == SPE_SOURCE_REMOTE;
+	const struct spe_access access = {
+		.address = record->virtual_address,
+		.pc = record->pc,
+		.thread = origin->thread,
+		.stack = origin->stack,
+		.sums = {
+			[SPE_ACCESS_READS] = !write,
+			[SPE_ACCESS_WRITES] = write,
+			[SPE_ACCESS_LATENCY] = record->total_latency,
+			[SPE_ACCESS_MISSES] = !!(record->events & SPE_EVENT_L1D_REFILL),
+			[SPE_ACCESS_FROM_PEERS] = from_peer && spe_record_is_load(record),
+		},
+	};
+
+	spe_lines_add(&tally->lines, origin->process, &access);
+}
+
+static int keep(struct spe_tally *tally, const struct spe_record *record, const struct spe_origin *origin)
+{
+	uint8_t *packets = buffer_reserve(&tally->kept_packets, SPE_MAX_ENCODED_BYTES);
+
+	/* A timestamp alone would not decode as a record. */
+	if (!(record->present & ~(uint32_t)SPE_HAS_TIMESTAMP))
+		return 0;
+	if (!packets || VECTOR_PUSH(&tally->kept_origins, *origin) < 0)
+		return -ENOMEM;
+	tally->kept_packets.size += spe_record_encode(record, packets);
+	return 0;
+}
+
+int spe_tally_add(struct spe_tally *tally, const struct spe_record *record, const struct spe_origin *origin)
+{
+	enum spe_source source = spe_record_source(record, tally->model);
+	struct spe_sums *sums = spe_tally_instruction(tally, origin->stack, record->pc);
+
+	if (!sums || spe_tally_count(tally, origin->thread, origin->stack, 1) < 0)
+		return -ENOMEM;
+	spe_sums_add(sums, record, source);
+	if (record->operation_class == SPE_CLASS_MEMORY && (record->present & SPE_HAS_VIRTUAL_ADDRESS))
+		add_access(tally, record, origin, source);
+	if (tally->config.keep_records && keep(tally, record, origin) < 0)
+		return -ENOMEM;
+	return tally->listener.take ? tally->listener.take(record, origin, tally->listener.context) : 0;
+}
+
+bool spe_tally_is_full(const struct spe_tally *tally)
+{
+	return tally->instructions.count >= FULL_ROWS || tally->thread_stacks.count >= 8 * FULL_ROWS ||
+	       tally->kept_origins.count >= FULL_KEPT_RECORDS;
+}
+
+int profile_start_spe(struct profile *profile, uint64_t midr)
+{
+	int r = profile->spe ? 0 : spe_tally_new(&(struct spe_tally_config){ 0 }, &profile->spe);
+	if (r < 0)
+		return r;
+
+	if (midr != 0) {
+		profile->spe->config.midr = midr;
+		profile->spe->model = spe_model_find(midr);
+	}
+	profile->spe->listener = profile->spe_listener;
+	return 0;
+}
+
+int profile_finish_spe(struct profile *profile, const struct spe_decoder_counts *counts)
+{
+	if (!profile->spe)
+		return 0;
+
+	struct profile_event *event = &profile->events.items[0];
+	if (VECTOR_RESERVE(&profile->samples, profile->spe->thread_stacks.count) < 0)
+		return -ENOMEM;
+	ID_MAP_FOREACH(entry, &profile->spe->thread_stacks) {
+		profile->samples.items[profile->samples.count++] =
+			(struct profile_sample){ .weight = entry->number,
+						 .thread = (uint32_t)(entry->key >> 32),
+						 .stack = (int32_t)entry->key,
+						 .cpu = -1 };
+		event->samples = event->weight = saturating_add(event->weight, entry->number);
+	}
+	id_map_deinit(&profile->spe->thread_stacks);
+	if (!counts)
+		return 0;
+
+	json_t *figures = json_pack("{sI sI sI}", "samples", (json_int_t)event->samples, "unknownPackets",
+				    (json_int_t)counts->unknown_packets, "resynchronisations",
+				    (json_int_t)counts->resynchronisations);
+	return json_object_update_new(profile->quality, figures) < 0 ? -ENOMEM : 0;
+}
