@@ -1,0 +1,61 @@
+/*
+ * The settings that an administrator gives in perfmond.conf. Only the event loop's thread may touch the
+ * current ones, and it reads them at each use, since a reload replaces them. Other threads get copies.
+ *
+ * A new key is a field here, a row in config.c, and a commented line in systemd/perfmond.conf.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+#define CONFIG_NO_GROUP ((gid_t)-1)
+
+struct config_group {
+	char name[64];
+	gid_t id; /* CONFIG_NO_GROUP if the name is empty, or the machine has no such group */
+};
+
+struct config_access {
+	struct config_group privileged_group;
+	bool ordinary_users;
+	bool ordinary_kernel_frames;
+};
+
+struct config {
+	struct config_access access;
+};
+
+enum config_type {
+	CONFIG_BOOLEAN,  /* bool */
+	CONFIG_COUNT,    /* uint64_t */
+	CONFIG_BYTES,    /* uint64_t, from 64M or 64 MiB */
+	CONFIG_DURATION, /* uint64_t nanoseconds, from 30s or 5 min */
+	CONFIG_PERCENT,  /* uint64_t, from 25% */
+	CONFIG_GROUP,    /* struct config_group */
+};
+
+struct config_key {
+	const char *section;
+	const char *name;
+	enum config_type type;
+	size_t offset;        /* in struct config */
+	const char *standard; /* the default, as it is written in the file */
+	uint64_t least;       /* for numbers */
+	uint64_t most;        /* for numbers; 0 for no bound */
+};
+
+extern const struct config_key config_keys[];
+extern const size_t config_key_count;
+
+/* Looks groups up, which may block. */
+void config_init(struct config *config);
+
+/* The defaults, until they are replaced. The pointer stays valid. */
+const struct config *config_current(void);
+
+void config_replace(const struct config *config);
