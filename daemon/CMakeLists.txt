@@ -5,6 +5,12 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 add_library(perfmond_log STATIC log.c)
 target_link_libraries(perfmond_log PUBLIC perfmon_base)
 
+pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
+add_library(perfmond_config STATIC config.c config_file.c config_value.c)
+target_link_libraries(perfmond_config PUBLIC perfmon_base PRIVATE PkgConfig::INIH)
+target_include_directories(perfmond_config PUBLIC .)
+target_compile_definitions(perfmond_config PUBLIC PERFMOND_CONFIG_PATH="/etc/perfmond.conf")
+
 add_library(perfmond_threads STATIC errand.c task_files.c thread.c)
 target_link_libraries(perfmond_threads PUBLIC perfmon_base Threads::Threads)
 

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "config_file.h"
 #include "lifetime.h"
 #include "log.h"
 #include "options.h"
@@ -38,6 +39,30 @@ static int open_listener(const struct daemon_options *options, struct listener *
 	return r;
 }
 
+/* The machine's file is about the machine's daemon, so a private one reads only a file that is named. */
+static int configure(const struct daemon_options *options, struct error *error)
+{
+	struct config config;
+
+	if (options->is_private && !options->config)
+		return 0;
+
+	int r = config_file_read(options->config, &config, error);
+	if (r == 0)
+		config_replace(&config);
+	return r;
+}
+
+static int check_config(const struct daemon_options *options, struct error *error)
+{
+	int r = configure(options, error);
+	if (r < 0)
+		return r;
+
+	config_file_write(config_current(), stdout);
+	return fflush(stdout) == 0 ? 0 : negative_errno();
+}
+
 static int serve(const struct daemon_options *options, struct error *error)
 {
 	AUTO(lifetime_deinit) struct lifetime lifetime = { 0 };
@@ -50,7 +75,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 
 	log_set_level(options->is_private ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO);
 
-	int r = lifetime_init(&lifetime);
+	int r = configure(options, error) ?: lifetime_init(&lifetime);
 	if (r < 0)
 		return r;
 
@@ -110,7 +135,8 @@ int main(int argc, char **argv)
 	if (options.action == DAEMON_WORK)
 		return worker_main();
 
-	int r = serve(&options, &error);
+	int r = options.action == DAEMON_CHECK_CONFIG ? check_config(&options, &error)
+						      : serve(&options, &error);
 	if (r < 0) {
 		error_complete(&error, r);
 		log_failure(LOG_LEVEL_ERROR, &error);

@@ -17,6 +17,8 @@ const char daemon_help[] =
 	"\n"
 	"  --socket PATH  listen on PATH, or on @NAME in the abstract namespace\n"
 	"                 (default: a socket passed by LISTEN_FDS, else " VARLINK_DEFAULT_SOCKET ")\n"
+	"  --config FILE  read settings from FILE (default: " PERFMOND_CONFIG_PATH ", if it exists)\n"
+	"  --check-config check that file, and print the settings that result\n"
 	"  --no-bpf       sample through plain perf events and /proc, which is slower and sees less\n"
 	"  --sysfs-root DIR\n"
 	"                 read PMUs and resctrl from DIR in place of /sys\n"
@@ -26,6 +28,8 @@ const char daemon_help[] =
 
 enum {
 	OPTION_SOCKET = 256,
+	OPTION_CONFIG,
+	OPTION_CHECK_CONFIG,
 	OPTION_NO_BPF,
 	OPTION_SYSFS_ROOT,
 	OPTION_PRIVATE,
@@ -35,6 +39,8 @@ enum {
 
 static const struct option known[] = {
 	{ "socket", required_argument, NULL, OPTION_SOCKET },
+	{ "config", required_argument, NULL, OPTION_CONFIG },
+	{ "check-config", no_argument, NULL, OPTION_CHECK_CONFIG },
 	{ "no-bpf", no_argument, NULL, OPTION_NO_BPF },
 	{ "sysfs-root", required_argument, NULL, OPTION_SYSFS_ROOT },
 	{ "private", no_argument, NULL, OPTION_PRIVATE },
@@ -60,6 +66,12 @@ int daemon_options_parse(int argc, char **argv, struct daemon_options *ret, stru
 		switch (option) {
 		case OPTION_SOCKET:
 			options.socket = optarg;
+			break;
+		case OPTION_CONFIG:
+			options.config = optarg;
+			break;
+		case OPTION_CHECK_CONFIG:
+			options.action = DAEMON_CHECK_CONFIG;
 			break;
 		case OPTION_NO_BPF:
 			options.no_bpf = true;

@@ -8,6 +8,7 @@
 enum daemon_action {
 	DAEMON_SERVE,
 	DAEMON_WORK,
+	DAEMON_CHECK_CONFIG,
 	DAEMON_SHOW_HELP,
 	DAEMON_SHOW_VERSION,
 };
@@ -15,6 +16,7 @@ enum daemon_action {
 struct daemon_options {
 	enum daemon_action action;
 	const char *socket; /* NULL if none was named */
+	const char *config; /* the same */
 	const char *sysfs_root;
 	bool no_bpf;
 	bool is_private;

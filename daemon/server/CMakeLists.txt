@@ -10,7 +10,7 @@ add_library(perfmond_server STATIC
   server.c
   service.c)
 embed_file(perfmond_server service_description ${PROJECT_SOURCE_DIR}/proto/org.varlink.service.varlink)
-target_link_libraries(perfmond_server PUBLIC perfmond_log perfmon_varlink PkgConfig::SYSTEMD)
+target_link_libraries(perfmond_server PUBLIC perfmond_config perfmond_log perfmon_varlink PkgConfig::SYSTEMD)
 target_include_directories(perfmond_server PUBLIC ..)
 
 add_library(perfmond_methods STATIC

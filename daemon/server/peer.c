@@ -1,22 +1,15 @@
 #include "server/peer.h"
 
-#include <grp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "base/cleanup.h"
+#include "config.h"
 
 /* Linux 6.5. */
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
 #endif
-
-gid_t peer_find_privileged_group(void)
-{
-	const struct group *group = getgrnam(PEER_PRIVILEGED_GROUP);
-
-	return group ? group->gr_gid : PEER_NO_GROUP;
-}
 
 /* 1 or 0, or a negative errno. */
 static int has_supplementary_group(int socket_fd, gid_t group)
@@ -43,7 +36,7 @@ static int is_privileged(int socket_fd, const struct ucred *credentials, gid_t g
 {
 	if (credentials->uid == 0)
 		return 1;
-	if (group == PEER_NO_GROUP)
+	if (group == CONFIG_NO_GROUP)
 		return 0;
 	return credentials->gid == group ? 1 : has_supplementary_group(socket_fd, group);
 }

@@ -1,6 +1,7 @@
 #include "server/profiler_settings.h"
 
 #include "base/clock.h"
+#include "config.h"
 #include "pmu/cgroup.h"
 #include "server/profiler_buffers.h"
 #include "session/targets.h"
@@ -112,7 +113,9 @@ static int read_common(const struct parameters *parameters, const struct peer *p
 		return r;
 
 	settings.client_pid = (uint32_t)peer->pid;
-	settings.contents.kernel_stack = contents & (1U << CONTENT_INDEX_KERNEL_STACK);
+	settings.contents.kernel_stack =
+		(contents & (1U << CONTENT_INDEX_KERNEL_STACK)) &&
+		(peer->privileged || config_current()->access.ordinary_kernel_frames);
 	settings.contents.user_stack = contents & (1U << CONTENT_INDEX_USER_STACK);
 	*ret = settings;
 	return 0;

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "config.h"
 #include "log.h"
 #include "server/connection_internal.h"
 #include "server/errors.h"
@@ -19,7 +20,6 @@ struct server {
 	struct connection_host host;
 	enum server_audience audience;
 	uid_t own_uid;
-	gid_t privileged_group;
 	sd_event_source *accepting;
 	sd_event_source *resuming;
 	int spare_fd; /* given up when descriptors run out, to tell a client so */
@@ -51,6 +51,10 @@ static int check_admission(const struct server *server, const struct peer *peer,
 		return error_set(error, -EPERM, SERVER_ERROR_PERMISSION_DENIED,
 				 "use the system's daemon, or start your own",
 				 "this is a private daemon, which serves only uid %u", server->own_uid);
+	if (!peer->privileged && !config_current()->access.ordinary_users)
+		return error_set(error, -EPERM, SERVER_ERROR_PERMISSION_DENIED,
+				 "ask the administrator, who has set OrdinaryUsers=no",
+				 "this daemon serves only root and its privileged group");
 	if (server->host.connections.count >= places)
 		return error_set(error, -EBUSY, SERVER_ERROR_LIMIT_EXCEEDED, "try again later",
 				 "the daemon has %zu connections, which is its limit", places);
@@ -81,7 +85,7 @@ static void admit(struct server *server, int fd)
 	struct peer peer = { .pidfd = -1 };
 	struct error error = { 0 };
 
-	int r = peer_init(&peer, fd, server->privileged_group);
+	int r = peer_init(&peer, fd, config_current()->access.privileged_group.id);
 	if (r >= 0)
 		r = check_admission(server, &peer, &error);
 	if (r >= 0)
@@ -170,7 +174,6 @@ int server_new(sd_event *event, int listen_fd, enum server_audience audience, st
 		.host.event = sd_event_ref(event),
 		.audience = audience,
 		.own_uid = geteuid(),
-		.privileged_group = peer_find_privileged_group(),
 		.spare_fd = open("/", O_PATH | O_CLOEXEC),
 	};
 
