@@ -11,6 +11,7 @@ add_executable(perfmon-client
   main.c
   progress.c
   record.c
+  record_stream.c
   recorder.c
   report.c
   selection.c

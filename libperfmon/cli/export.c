@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cli/record_stream.h"
 #include "cli/selection.h"
 
 #define EXPORT_MODE 0666
@@ -25,7 +26,7 @@ static void print_help(void)
 	      "Formats:\n",
 	      stdout);
 	for (const struct export_format *const *format = export_formats; *format; format++)
-		printf("  %-12s%s\n", (*format)->name, (*format)->summary);
+		printf("  %-13s%s\n", (*format)->name, (*format)->summary);
 }
 
 static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
@@ -65,6 +66,8 @@ static int convert(const char *input, const struct settings *settings)
 	if ((settings->path ? output_file_open(&file, settings->path, EXPORT_MODE, &error)
 			    : output_file_open_fd(&file, STDOUT_FILENO, &error)) < 0)
 		return cli_fail_with(&error);
+	if (settings->format->append_spe_record)
+		return record_stream_export(settings->format, &settings->selection, input, &file);
 	if (selection_load(&settings->selection, input, &profile, &account) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 	if (settings->format->write(&profile, &account, &file, &error) < 0 ||

@@ -3,11 +3,19 @@
 #include <string.h>
 
 #include "profile/reader.h"
+#include "profile/spe_raw_reader.h"
 
 int selection_take_option(const struct invocation *invocation, int option, const char *value,
 			  struct selection *selection)
 {
-	(void)invocation;
+	if (option == OPTION_MIDR) {
+		char *end = NULL;
+
+		selection->midr = strtoull(value, &end, 16);
+		if (end == value || *end || selection->midr > UINT32_MAX)
+			return cli_wrong_call(
+				invocation, "--midr takes a hex number such as 0x410fd0c0, not '%s'", value);
+	}
 	if (option == 'e')
 		selection->event = value;
 	return CLI_CONTINUE;
@@ -29,8 +37,11 @@ int selection_load(const struct selection *selection, const char *path, struct p
 	struct account_filter filter = { 0 };
 	struct error error;
 
-	if ((strcmp(path, "-") == 0 ? profile_read_fd(profile, STDIN_FILENO, &error)
-				    : profile_read_file(profile, path, &error)) < 0)
+	if (spe_is_raw_path(path)) {
+		if (profile_read_raw_spe(profile, path, selection->midr, &error) < 0)
+			return cli_fail_with(&error);
+	} else if ((strcmp(path, "-") == 0 ? profile_read_fd(profile, STDIN_FILENO, &error)
+					   : profile_read_file(profile, path, &error)) < 0)
 		return cli_fail_with(&error);
 	if (profile->warning[0])
 		cli_note("warning: %s: %s", path, profile->warning);

@@ -5,14 +5,18 @@
 
 /* clang-format off */
 #define SELECTION_OPTIONS \
-	{ "event", required_argument, NULL, 'e' }
+	{ "event", required_argument, NULL, 'e' }, \
+	{ "midr", required_argument, NULL, OPTION_MIDR }
 /* clang-format on */
 
-#define SELECTION_HELP "  -e, --event NAME      of a recording with several (default: its first)\n"
+#define SELECTION_HELP                                                               \
+	"  -e, --event NAME      of a recording with several (default: its first)\n" \
+	"      --midr HEX        the CPU model of a raw *.spe file, which names its data sources\n"
 
 /* A zeroed selection is everything. */
 struct selection {
 	const char *event;
+	uint64_t midr;
 };
 
 /* Takes one of SELECTION_OPTIONS. Returns CLI_CONTINUE or the exit status. */

@@ -13,6 +13,7 @@ add_library(perfmon_profile STATIC
   spe_chunk_reader.c
   spe_chunk_writer.c
   spe_lines.c
+  spe_raw_reader.c
   spe_sums.c
   spe_tally.c
   writer.c)

@@ -10,6 +10,10 @@ add_library(perfmon_views STATIC
   quality.c
   report_json.c
   sessions.c
+  spe_findings.c
+  spe_json.c
+  spe_records.c
+  spe_summary.c
   stacks.c
   summary.c
   text.c)

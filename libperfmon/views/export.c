@@ -2,5 +2,6 @@
 
 const struct export_format *const export_formats[] = {
 	&export_folded,
+	&export_spe_records,
 	NULL,
 };

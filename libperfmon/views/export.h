@@ -9,9 +9,16 @@ struct export_format {
 	const char *summary;
 	int (*write)(const struct profile *profile, const struct account *account, struct output_file *file,
 		     struct error *error);
+
+	/* In place of `write`, for a format that takes SPE records as they are read, and then judges their
+	 * number. */
+	void (*append_spe_record)(struct buffer *out, const struct spe_record *record,
+				  const struct spe_origin *origin);
+	int (*check_streamed)(const struct profile *profile, uint64_t records, struct error *error);
 };
 
 extern const struct export_format export_folded;
+extern const struct export_format export_spe_records;
 
 /* Ends in NULL. */
 extern const struct export_format *const export_formats[];

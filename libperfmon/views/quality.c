@@ -27,6 +27,9 @@ static void append_figures(struct buffer *out, const json_t *quality, uint64_t e
 	buffer_printf(out, ", %lld lost", integer_member(quality, "lost"));
 	append_count(out, integer_member(quality, "unknownFrames"), "unnamed frame", "unnamed frames");
 	append_count(out, integer_member(quality, "lateTicks"), "late tick", "late ticks");
+	append_count(out, integer_member(quality, "unknownPackets"), "unknown packet", "unknown packets");
+	append_count(out, integer_member(quality, "resynchronisations"), "resynchronisation",
+		     "resynchronisations");
 	if (elapsed_ns >= NS_PER_SECOND / 2)
 		buffer_printf(out, ", cost %.1f%% of a core",
 			      100 * cpu_seconds * (double)NS_PER_SECOND / (double)elapsed_ns);

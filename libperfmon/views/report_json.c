@@ -41,4 +41,10 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 		(json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
 		profile->quality, "passes", profile->passes, "end", profile->end[0] ? profile->end : NULL);
 	text_append_json(out, report);
+	if (profile->spe && !out->failed) {
+		out->size -= sizeof("}\n") - 1;
+		buffer_append_text(out, ",\"spe\":");
+		view_spe_json(out, profile);
+		buffer_append_text(out, "}\n");
+	}
 }

@@ -326,6 +326,10 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 	struct summary summary = { .out = out, .profile = profile, .style = style, .gist.profile = profile };
 	AUTO(buffer_deinit) struct buffer footer = { 0 };
 
+	if (profile->spe) {
+		view_spe_summary(out, profile, style);
+		return;
+	}
 	summary.event = profile->kind == PROFILE_EVENT ? &profile->events.items[account->filter.event] : NULL;
 	hot_spots_append(&footer, profile, account, max_u64(style->columns, MIN_COLUMNS));
 	append_events(&footer, profile);

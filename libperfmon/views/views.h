@@ -10,6 +10,10 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 
 void view_report_json(struct buffer *out, const struct profile *profile, const struct account *account);
 
+/* What those two show of an SPE profile: the whole screen, and the value of the member "spe". */
+void view_spe_summary(struct buffer *out, const struct profile *profile, const struct text_style *style);
+void view_spe_json(struct buffer *out, const struct profile *profile);
+
 /* The quality line, then a line for each thing that is missing. `elapsed_ns` is 0 for a snapshot. */
 void view_quality(struct buffer *out, const json_t *quality, uint64_t elapsed_ns,
 		  const struct text_style *style);

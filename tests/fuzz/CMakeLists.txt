@@ -1,0 +1,15 @@
+# Each fuzz_NAME.c is a libFuzzer target, with seeds in corpus/NAME. An ordinary build makes it a program that
+# replays files.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+function(fuzz_target name)
+  add_executable(fuzz_${name} fuzz_${name}.c)
+  target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  if(PERFMOND_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(fuzz_${name} PRIVATE replay.c)
+  endif()
+endfunction()
+
+fuzz_target(spe perfmon_views)
