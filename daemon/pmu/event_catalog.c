@@ -21,25 +21,26 @@ static int walk_sysfs(const struct source *source, struct event_visitor visitor)
 	return 0;
 }
 
-static int walk_tracepoints(const struct sources *sources, const struct source *source,
+static int walk_tracepoints(struct sources *sources, const struct source *source,
 			    struct event_visitor visitor)
 {
-	AUTO(name_list_deinit) struct name_list tracepoints = { 0 };
-	AUTO(fd_close) int events_fd = tracefs_open(sources_sysfs_root(sources), NULL);
+	const struct name_list *tracepoints;
 
 	/* Out of reach, they cannot be used either. */
-	int r = events_fd < 0 ? 0 : tracefs_list(events_fd, &tracepoints);
-	for (size_t i = 0; r >= 0 && i < tracepoints.names.count; i++)
+	if (tracefs_check(sources_tracefs(sources), NULL) < 0)
+		return 0;
+
+	int r = tracefs_list(sources_tracefs(sources), &tracepoints);
+	for (size_t i = 0; r >= 0 && i < tracepoints->names.count; i++)
 		r = visitor.visit(
-			&(struct listed_event){ .name = tracepoints.names.items[i], .source = source },
+			&(struct listed_event){ .name = tracepoints->names.items[i], .source = source },
 			visitor.userdata);
 	return r;
 }
 
 int event_catalog_walk(struct sources *sources, const struct source *only, struct event_visitor visitor)
 {
-	SOURCES_FOREACH(source, sources)
-	{
+	SOURCES_FOREACH(source, sources) {
 		if (only && source != only)
 			continue;
 

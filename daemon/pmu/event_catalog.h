@@ -1,6 +1,8 @@
 /* Every event that has a name on this machine. Only the event loop uses this. */
 #pragma once
 
+#include <linux/perf_event.h>
+
 #include "pmu/source.h"
 
 /* Borrowed, for the length of one visit. What does not apply, or is not known, is NULL. */
@@ -11,8 +13,12 @@ struct listed_event {
 	const char *description;
 	const char *unit;
 	const struct source_event *in_sysfs;
+	const struct perf_event_attr *generic; /* its type and config, if the kernel numbers it itself */
 	bool vetted;
 };
+
+/* Asks the kernel whether the PMU lacks a generic hardware event. False if it will not say. */
+bool event_is_absent(const struct sources *sources, const struct listed_event *event);
 
 struct event_visitor {
 	int (*visit)(const struct listed_event *event, void *userdata); /* an error ends the walk */

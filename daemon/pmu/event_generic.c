@@ -97,8 +97,7 @@ int lookup_add_generic(struct lookup *lookup, const struct perf_event_attr *attr
 {
 	const enum source_kind kind = attr->type == PERF_TYPE_SOFTWARE ? SOURCE_SOFTWARE : SOURCE_CORE;
 
-	SOURCES_FOREACH(source, lookup->sources)
-	{
+	SOURCES_FOREACH(source, lookup->sources) {
 		if (source->kind != kind)
 			continue;
 
@@ -177,13 +176,13 @@ int event_walk_generic(const struct source *source, struct event_visitor visitor
 
 	for (size_t i = 0; r >= 0 && i < ARRAY_LENGTH(generic_events); i++) {
 		const struct generic_event *event = &generic_events[i];
-		const bool clock = event_is_clock(
-			&(struct perf_event_attr){ .type = event->type, .config = event->config });
+		const struct perf_event_attr attr = { .type = event->type, .config = event->config };
 		const struct listed_event listed = { .name = event->name,
 						     .source = source,
 						     .alias = event->alias,
 						     .description = event->description,
-						     .unit = clock ? CLOCK_UNIT : NULL,
+						     .unit = event_is_clock(&attr) ? CLOCK_UNIT : NULL,
+						     .generic = &attr,
 						     .vetted = true };
 
 		if (kind == (event->type == PERF_TYPE_SOFTWARE ? SOURCE_SOFTWARE : SOURCE_CORE))
@@ -193,10 +192,33 @@ int event_walk_generic(const struct source *source, struct event_visitor visitor
 		char name[CACHE_NAME_BYTES];
 		uint64_t config;
 
-		if (cache_event_at(i, name, &config))
-			r = visitor.visit(
-				&(struct listed_event){ .name = name, .source = source, .vetted = true },
-				visitor.userdata);
+		if (!cache_event_at(i, name, &config))
+			continue;
+
+		const struct perf_event_attr attr = { .type = PERF_TYPE_HW_CACHE, .config = config };
+		r = visitor.visit(
+			&(struct listed_event){
+				.name = name, .source = source, .generic = &attr, .vetted = true },
+			visitor.userdata);
 	}
 	return r;
+}
+
+bool event_is_absent(const struct sources *sources, const struct listed_event *event)
+{
+	if (!event->generic || event->generic->type == PERF_TYPE_SOFTWARE)
+		return false;
+
+	struct perf_event_attr attr = { .size = sizeof(attr),
+					.type = event->generic->type,
+					.config = event->generic->config,
+					.disabled = 1,
+					.exclude_kernel = 1,
+					.exclude_hv = 1 };
+	SOURCES_FOREACH(source, sources)
+		if (source->kind == SOURCE_CORE && source != event->source)
+			attr.config |= (uint64_t)event->source->type << PERF_PMU_TYPE_SHIFT;
+
+	AUTO(fd_close) int fd = event_open(&attr, 0, EVENT_ANY_CPU, -1);
+	return fd == -ENOENT || fd == -EINVAL;
 }

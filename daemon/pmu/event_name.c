@@ -79,8 +79,7 @@ static int find_tracepoint(struct lookup *lookup, const char *name)
 	if (!source || !strchr(name, ':'))
 		return 0;
 
-	AUTO(fd_close) int events_fd = tracefs_open(sources_sysfs_root(lookup->sources), NULL);
-	if (events_fd < 0 || tracefs_find(events_fd, name, &id) < 0)
+	if (tracefs_find(sources_tracefs(lookup->sources), name, &id) < 0)
 		return 0;
 
 	struct event *event = lookup_add(lookup, source);
@@ -135,10 +134,9 @@ static int refuse_unknown(struct lookup *lookup, const char *name, bool may_be_s
 	const struct event_visitor visitor = { offer, &suggestions };
 
 	if (strchr(name, ':') && !strstr(name, "::")) {
-		AUTO(fd_close)
-		int events_fd = tracefs_open(sources_sysfs_root(lookup->sources), lookup->error);
-		if (events_fd < 0)
-			return events_fd;
+		int r = tracefs_check(sources_tracefs(lookup->sources), lookup->error);
+		if (r < 0)
+			return r;
 	}
 
 	if (may_be_source) {

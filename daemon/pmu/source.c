@@ -42,6 +42,7 @@ int sources_new(const char *sysfs_root, struct sources **ret)
 		return -ENOMEM;
 
 	sources->sysfs_root = strdup(sysfs_root);
+	sources->tracefs = (struct tracefs){ .sysfs_root = sources->sysfs_root, .private_fd = -1 };
 	if (!sources->sysfs_root)
 		return -ENOMEM;
 	*ret = MOVE(sources);
@@ -56,6 +57,7 @@ void sources_free(struct sources *sources)
 	VECTOR_FOREACH(source, &sources->all)
 		source_free(*source);
 	VECTOR_DEINIT(&sources->all);
+	tracefs_deinit(&sources->tracefs);
 	free(sources->sysfs_root);
 	free(sources);
 }
@@ -63,6 +65,11 @@ void sources_free(struct sources *sources)
 const char *sources_sysfs_root(const struct sources *sources)
 {
 	return sources->sysfs_root;
+}
+
+struct tracefs *sources_tracefs(struct sources *sources)
+{
+	return &sources->tracefs;
 }
 
 const struct source *sources_at(const struct sources *sources, size_t index)
@@ -78,8 +85,8 @@ const struct source *sources_after(const struct sources *sources, const struct s
 const struct source *sources_of_kind(const struct sources *sources, enum source_kind kind)
 {
 	SOURCES_FOREACH(source, sources)
-	if (source->kind == kind)
-		return source;
+		if (source->kind == kind)
+			return source;
 	return NULL;
 }
 
@@ -158,7 +165,7 @@ int sources_find(struct sources *sources, const char *name, const struct source 
 	}
 
 	SOURCES_FOREACH(source, sources)
-	suggestions_offer(&suggestions, source->name);
+		suggestions_offer(&suggestions, source->name);
 	error_fill(error, ERROR_UNKNOWN_SOURCE, "see perfmon-client sources",
 		   "this machine has no source \"%s\"", name);
 	suggestions_advise(&suggestions, error);

@@ -75,6 +75,7 @@ void sources_free(struct sources *sources);
 DEFINE_AUTO(struct sources *, sources_free)
 
 const char *sources_sysfs_root(const struct sources *sources);
+struct tracefs *sources_tracefs(struct sources *sources);
 
 /* By name, in any letter case. The error suggests the nearest. */
 int sources_find(struct sources *sources, const char *name, const struct source **ret, struct error *error);

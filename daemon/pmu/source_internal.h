@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "pmu/source.h"
+#include "pmu/tracefs.h"
 
 #define SOURCES_DEVICES "bus/event_source/devices"
 
@@ -11,6 +12,7 @@ struct sources {
 	char *sysfs_root;
 	VECTOR(struct source *) all;
 	LIST_HEAD(, claim) claims;
+	struct tracefs tracefs;
 };
 
 /* -ENOENT if the folder is not a PMU's. Files that make no sense are passed over. */

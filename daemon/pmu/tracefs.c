@@ -6,9 +6,12 @@
 #include <string.h>
 #include <sys/mount.h>
 
+#include "base/clock.h"
 #include "pmu/mistakes.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+/* Listing is slow, but modules and probes add tracepoints at any time. */
+#define NAMES_LIFETIME_NS (10 * NS_PER_SECOND)
 
 static int open_private_mount(void)
 {
@@ -21,16 +24,36 @@ static int open_private_mount(void)
 	return fd < 0 ? negative_errno() : fd;
 }
 
-int tracefs_open(const char *sysfs_root, struct error *error)
+void tracefs_deinit(struct tracefs *tracefs)
+{
+	fd_close(&tracefs->private_fd);
+	name_list_deinit(&tracefs->names);
+}
+
+/* The machine's own mount is never kept open, since it could then not be unmounted. */
+static int open_events(struct tracefs *tracefs)
 {
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s/kernel/tracing/events", sysfs_root);
+	snprintf(path, sizeof(path), "%s/kernel/tracing/events", tracefs->sysfs_root);
 	int fd = open(path, FOLDER_FLAGS);
-	if (fd < 0)
-		fd = open_private_mount();
 	if (fd >= 0)
 		return fd;
+
+	if (tracefs->private_fd < 0)
+		tracefs->private_fd = open_private_mount();
+	if (tracefs->private_fd < 0)
+		return tracefs->private_fd;
+	fd = openat(tracefs->private_fd, ".", FOLDER_FLAGS);
+	return fd < 0 ? negative_errno() : fd;
+}
+
+int tracefs_check(struct tracefs *tracefs, struct error *error)
+{
+	AUTO(fd_close) int fd = open_events(tracefs);
+
+	if (fd >= 0)
+		return 0;
 	if (fd == -ENODEV || fd == -ENOENT)
 		return error_set(error, fd, ERROR_EVENT_UNAVAILABLE,
 				 "use a kernel built with CONFIG_EVENT_TRACING",
@@ -42,30 +65,36 @@ int tracefs_open(const char *sysfs_root, struct error *error)
 		strerror(-fd));
 }
 
-int tracefs_find(int events_fd, const char *name, uint64_t *ret_id)
+static bool read_id(int events_fd, const char *name, uint64_t *ret_id)
 {
-	AUTO(name_list_deinit) struct name_list systems = { 0 };
-	AUTO(name_list_deinit) struct name_list events = { 0 };
 	const char *colon = strchr(name, ':');
 	char path[PATH_MAX];
 
-	if (!colon || sysfs_list(events_fd, ".", &systems) < 0)
-		return -ENOENT;
-
-	/* Only names that the folders list become part of a path. */
-	snprintf(path, sizeof(path), "%.*s", (int)(colon - name), name);
-	const char *system = name_list_find(&systems, path);
-	if (!system || sysfs_list(events_fd, system, &events) < 0)
-		return -ENOENT;
-	const char *event = name_list_find(&events, colon + 1);
-	if (!event)
-		return -ENOENT;
-
-	snprintf(path, sizeof(path), "%s/%s/id", system, event);
-	return sysfs_number(events_fd, path, ret_id) ? 0 : -ENOENT;
+	/* A name must not lead out of the folder. */
+	if (!colon || colon == name || name[0] == '.' || colon[1] == '.' || strchr(name, '/'))
+		return false;
+	snprintf(path, sizeof(path), "%.*s/%s/id", (int)(colon - name), name, colon + 1);
+	return sysfs_number(events_fd, path, ret_id);
 }
 
-int tracefs_list(int events_fd, struct name_list *list)
+int tracefs_find(struct tracefs *tracefs, const char *name, uint64_t *ret_id)
+{
+	AUTO(fd_close) int events_fd = open_events(tracefs);
+	const struct name_list *names;
+
+	if (events_fd < 0)
+		return -ENOENT;
+	if (read_id(events_fd, name, ret_id))
+		return 0;
+	/* With a second colon, it has modifiers or masks. */
+	if (strchr(name, ':') != strrchr(name, ':') || tracefs_list(tracefs, &names) < 0)
+		return -ENOENT;
+
+	const char *spelling = name_list_find(names, name);
+	return spelling && read_id(events_fd, spelling, ret_id) ? 0 : -ENOENT;
+}
+
+static int read_names(int events_fd, struct name_list *list)
 {
 	AUTO(name_list_deinit) struct name_list systems = { 0 };
 
@@ -91,5 +120,20 @@ int tracefs_list(int events_fd, struct name_list *list)
 			list->names.items[list->names.count++] = name;
 		}
 	}
+	return 0;
+}
+
+int tracefs_list(struct tracefs *tracefs, const struct name_list **ret)
+{
+	if (clock_now_ns() >= tracefs->names_expire_ns) {
+		AUTO(fd_close) int events_fd = open_events(tracefs);
+
+		name_list_deinit(&tracefs->names);
+		int r = events_fd < 0 ? events_fd : read_names(events_fd, &tracefs->names);
+		if (r < 0)
+			return r;
+		tracefs->names_expire_ns = clock_now_ns() + NAMES_LIFETIME_NS;
+	}
+	*ret = &tracefs->names;
 	return 0;
 }

@@ -60,7 +60,8 @@ static void answer_read(const struct counting_wait *wait, const struct tally_out
 {
 	if (step_succeeded(wait, outcome))
 		call_reply(wait->call, REPLY_LAST,
-			   json_pack("{so}", "result", tally_whole_result(tally_request(wait->counting->tally), outcome)));
+			   json_pack("{so}", "result",
+				     tally_whole_result(tally_request(wait->counting->tally), outcome)));
 }
 
 static void reply_handle(struct call *call, const struct counting *counting)
@@ -84,12 +85,14 @@ static void answer_free_running(const struct counting_wait *wait, const struct t
 static int prepare(struct counting *counting, struct call *call, const struct parameters *parameters,
 		   struct error *error)
 {
-	AUTO(json_decref) json_t *completed = parameters->object ? json_copy(parameters->object) : json_object();
+	AUTO(json_decref)
+	json_t *completed = parameters->object ? json_copy(parameters->object) : json_object();
 
 	if (!parameters_has(parameters, "target") &&
 	    json_object_set_new(completed, "target", json_pack("{sb}", "all", true)) < 0)
 		return -ENOMEM;
-	return counting_prepare(counting, call_peer(call), &(struct parameters){ .object = completed }, error);
+	return counting_prepare(counting, call_peer(call), &(struct parameters){ .object = completed },
+				error);
 }
 
 /* The kernel gives these registers only as counts since they were opened. */
@@ -101,7 +104,8 @@ static int watch_free_running(struct counting *counting, struct call *call, stru
 				       TALLY_OPEN);
 }
 
-static int open_source(struct call *call, const struct parameters *parameters, void *userdata, struct error *error)
+static int open_source(struct call *call, const struct parameters *parameters, void *userdata,
+		       struct error *error)
 {
 	struct counters *counters = userdata;
 	AUTO(counting_free) struct counting *counting = NULL;
@@ -118,14 +122,16 @@ static int open_source(struct call *call, const struct parameters *parameters, v
 		return error_set(error, -EPERM, ERROR_READ_ONLY, "open it with the mode configure",
 				 "an observer cannot take a source exclusively");
 	if (exclusive && !call_peer(call)->privileged)
-		return error_set(error, -EACCES, ERROR_ACCESS_DENIED, "ask as root, or as a member of the group perfmon",
+		return error_set(error, -EACCES, ERROR_ACCESS_DENIED,
+				 "ask as root, or as a member of the group perfmon",
 				 "taking a source exclusively would lock out other users");
 
 	int r = counting_new(counters, call, mode, &counting, error);
 	if (r >= 0)
 		r = sources_find(counters->sources, name, &counting->source, error);
 	if (r >= 0)
-		r = claim_new(counters->sources, counting->source, counting->owner, exclusive, &counting->claim, error);
+		r = claim_new(counters->sources, counting->source, counting->owner, exclusive,
+			      &counting->claim, error);
 	if (r < 0)
 		return r;
 
@@ -142,16 +148,14 @@ static int open_source(struct call *call, const struct parameters *parameters, v
 	return 0;
 }
 
-static int configure(struct call *call, const struct parameters *parameters, void *counters, struct error *error)
+static int configure(struct call *call, const struct parameters *parameters, void *counters,
+		     struct error *error)
 {
 	struct counting *counting;
 
-	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error);
+	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error) ?: counting_check_has_events(counting, error);
 	if (r < 0)
 		return r;
-	if (counting->list.events.count == 0)
-		return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "call AddEvents first", "handle %lld has no events",
-				 (long long)counting->id);
 
 	r = counting_check_duplicates(&counting->list, error)
 		    ?: prepare(counting, call, parameters, error)
@@ -172,7 +176,8 @@ static int check_state(const struct counting *counting, enum counting_state want
 		return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "call Configure first",
 				 "handle %lld is not configured", (long long)counting->id);
 	return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "Start and Stop take turns", "handle %lld is %s",
-			 (long long)counting->id, wanted == COUNTING_STARTED ? "not started" : "started already");
+			 (long long)counting->id,
+			 wanted == COUNTING_STARTED ? "not started" : "started already");
 }
 
 static int start(struct call *call, const struct parameters *parameters, void *counters, struct error *error)
@@ -201,14 +206,17 @@ static int stop(struct call *call, const struct parameters *parameters, void *co
 	}
 
 	r = check_state(counting, COUNTING_STARTED, error)
-		    ?: counting_ask((struct counting_wait){ .counting = counting, .call = call, .answer = answer_stop },
+		    ?: counting_ask((struct counting_wait){ .counting = counting,
+							    .call = call,
+							    .answer = answer_stop },
 				    TALLY_STOP);
 	if (r == 0)
 		counting->state = COUNTING_CONFIGURED;
 	return r;
 }
 
-static int read_result(struct call *call, const struct parameters *parameters, void *counters, struct error *error)
+static int read_result(struct call *call, const struct parameters *parameters, void *counters,
+		       struct error *error)
 {
 	struct counting *counting;
 
@@ -219,10 +227,13 @@ static int read_result(struct call *call, const struct parameters *parameters, v
 		return error_set(error, -EINVAL, ERROR_WRONG_ORDER,
 				 "call Configure first; an observer calls SampleRegisters",
 				 "handle %lld has no counters to read", (long long)counting->id);
-	return counting_ask((struct counting_wait){ .counting = counting, .call = call, .answer = answer_read }, TALLY_READ);
+	return counting_ask(
+		(struct counting_wait){ .counting = counting, .call = call, .answer = answer_read },
+		TALLY_READ);
 }
 
-static int close_handle(struct call *call, const struct parameters *parameters, void *counters, struct error *error)
+static int close_handle(struct call *call, const struct parameters *parameters, void *counters,
+			struct error *error)
 {
 	struct counting *counting;
 
@@ -237,7 +248,8 @@ static const struct method methods[] = {
 	  PARAMETER_NAMES("target", "events", "split", "intervalSeconds", "durationSeconds"), false },
 	{ "Open", open_source, PARAMETER_NAMES("source", "mode", "exclusive"), false },
 	{ "AddEvents", counting_add_events, PARAMETER_NAMES("handle", "events"), false },
-	{ "SetAttribute", counting_set_attribute, PARAMETER_NAMES("handle", "event", "name", "value"), false },
+	{ "SetAttribute", counting_set_attribute, PARAMETER_NAMES("handle", "event", "name", "value"),
+	  false },
 	{ "Configure", configure, PARAMETER_NAMES("handle", "target", "split"), false },
 	{ "GetConfiguration", counting_get_configuration, PARAMETER_NAMES("handle"), false },
 	{ "Start", start, PARAMETER_NAMES("handle"), false },

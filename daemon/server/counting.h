@@ -93,6 +93,7 @@ void count_stream_free(struct count_stream *stream);
 method_handler counting_add_events;
 method_handler counting_set_attribute;
 int counting_check_changeable(const struct counting *counting, struct error *error);
+int counting_check_has_events(const struct counting *counting, struct error *error);
 int counting_check_duplicates(const struct event_list *list, struct error *error);
 int counting_add_default_events(struct counting *counting, struct error *error);
 int counting_add_every_event(struct counting *counting, struct error *error);

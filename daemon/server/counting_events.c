@@ -18,7 +18,16 @@ int counting_check_changeable(const struct counting *counting, struct error *err
 				 "handle %lld only observes", (long long)counting->id);
 	if (counting->state != COUNTING_OPEN)
 		return error_set(error, -EBUSY, ERROR_WRONG_ORDER, "close it, and open another",
-				 "handle %lld is configured, which has frozen its settings", (long long)counting->id);
+				 "handle %lld is configured, which has frozen its settings",
+				 (long long)counting->id);
+	return 0;
+}
+
+int counting_check_has_events(const struct counting *counting, struct error *error)
+{
+	if (counting->list.events.count == 0)
+		return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "call AddEvents first",
+				 "handle %lld has no events", (long long)counting->id);
 	return 0;
 }
 
@@ -27,8 +36,9 @@ int counting_check_duplicates(const struct event_list *list, struct error *error
 	VECTOR_FOREACH(event, &list->events)
 		for (const struct event *earlier = list->events.items; earlier < event; earlier++)
 			if (memcmp(&earlier->attr, &event->attr, sizeof(event->attr)) == 0)
-				return error_set(error, -EEXIST, ERROR_DUPLICATE_EVENT, "leave one of them out",
-						 "%.200s counts the same as %.200s", event->name, earlier->name);
+				return error_set(error, -EEXIST, ERROR_DUPLICATE_EVENT,
+						 "leave one of them out", "%.200s counts the same as %.200s",
+						 event->name, earlier->name);
 	return 0;
 }
 
@@ -66,7 +76,8 @@ static int append_own(struct counting *counting, const struct event_list *parsed
 	return 0;
 }
 
-int counting_add_events(struct call *call, const struct parameters *parameters, void *userdata, struct error *error)
+int counting_add_events(struct call *call, const struct parameters *parameters, void *userdata,
+			struct error *error)
 {
 	struct counters *counters = userdata;
 	AUTO(event_list_deinit) struct event_list parsed = { 0 };
@@ -76,7 +87,8 @@ int counting_add_events(struct call *call, const struct parameters *parameters, 
 	if (parameters_require(parameters, "events", error) < 0 ||
 	    parameters_string(parameters, "events", EVENT_TEXT_MAX_BYTES, &text, error) < 0)
 		return -EINVAL;
-	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error);
+	int r = counting_find(counters, call, parameters, &counting, error)
+			?: counting_check_changeable(counting, error);
 	if (r >= 0)
 		r = event_list_parse(&parsed, counters->sources, text, error);
 	if (r >= 0)
@@ -90,11 +102,13 @@ int counting_add_events(struct call *call, const struct parameters *parameters, 
 		counting->list.events.count = first;
 	else
 		call_reply(call, REPLY_LAST,
-			   json_pack("{si si}", "first", (int)first, "count", (int)(counting->list.events.count - first)));
+			   json_pack("{si si}", "first", (int)first, "count",
+				     (int)(counting->list.events.count - first)));
 	return r;
 }
 
-int counting_set_attribute(struct call *call, const struct parameters *parameters, void *counters, struct error *error)
+int counting_set_attribute(struct call *call, const struct parameters *parameters, void *counters,
+			   struct error *error)
 {
 	struct counting *counting;
 	const char *name = NULL;
@@ -102,21 +116,21 @@ int counting_set_attribute(struct call *call, const struct parameters *parameter
 	int64_t index = 0;
 	uint64_t value = 0;
 
-	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error);
+	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error) ?: counting_check_has_events(counting, error);
 	if (r < 0)
 		return r;
-	if (counting->list.events.count == 0)
-		return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "call AddEvents first", "handle %lld has no events",
-				 (long long)counting->id);
-	if (parameters_require(parameters, "event", error) < 0 || parameters_require(parameters, "name", error) < 0 ||
+	if (parameters_require(parameters, "event", error) < 0 ||
+	    parameters_require(parameters, "name", error) < 0 ||
 	    parameters_require(parameters, "value", error) < 0 ||
-	    parameters_integer(parameters, "event", INTEGER_RANGE(0, (int64_t)counting->list.events.count - 1), &index,
+	    parameters_integer(parameters, "event",
+			       INTEGER_RANGE(0, (int64_t)counting->list.events.count - 1), &index,
 			       error) < 0 ||
 	    parameters_string(parameters, "name", MAX_WORD_BYTES, &name, error) < 0 ||
 	    parameters_string(parameters, "value", MAX_WORD_BYTES, &text, error) < 0)
 		return -EINVAL;
 	if (!call_peer(call)->privileged)
-		return error_set(error, -EACCES, ERROR_ACCESS_DENIED, "ask as root, or as a member of the group perfmon",
+		return error_set(error, -EACCES, ERROR_ACCESS_DENIED,
+				 "ask as root, or as a member of the group perfmon",
 				 "an event with an attribute set is no longer one of the vetted ones");
 
 	r = number_parse(text, &value);
@@ -144,7 +158,8 @@ int counting_add_default_events(struct counting *counting, struct error *error)
 	struct event_list *list = &counting->list;
 	struct sources *sources = counting->counters->sources;
 
-	int r = event_list_parse(list, sources, "task-clock,context-switches,cpu-migrations,page-faults", error);
+	int r = event_list_parse(list, sources, "task-clock,context-switches,cpu-migrations,page-faults",
+				 error);
 	for (size_t i = 0; r >= 0 && i < ARRAY_LENGTH(hardware); i++) {
 		const size_t first = list->events.count;
 

@@ -109,16 +109,16 @@ static bool examine_hardware_pmu(const struct sessions *sessions, struct error *
 
 static bool examine_tracepoints(const struct sessions *sessions, struct error *finding)
 {
-	AUTO(name_list_deinit) struct name_list names = { 0 };
-	AUTO(fd_close) int events_fd = tracefs_open(sources_sysfs_root(sessions->sources), finding);
+	struct tracefs *tracefs = sources_tracefs(sessions->sources);
+	const struct name_list *names;
 
-	if (events_fd < 0)
+	if (tracefs_check(tracefs, finding) < 0)
 		return false;
-	if (!sources_of_kind(sessions->sources, SOURCE_TRACEPOINT) || tracefs_list(events_fd, &names) < 0 ||
-	    names.names.count == 0)
+	if (!sources_of_kind(sessions->sources, SOURCE_TRACEPOINT) || tracefs_list(tracefs, &names) < 0 ||
+	    names->names.count == 0)
 		return lacking(finding, "use a kernel built with CONFIG_EVENT_TRACING",
 			       "the kernel offers none");
-	return found(finding, "the kernel has %zu", names.names.count);
+	return found(finding, "the kernel has %zu", names->names.count);
 }
 
 static bool examine_cache_monitoring(const struct sessions *sessions, struct error *finding)

@@ -166,6 +166,7 @@ static int list_attributes(struct call *call, const struct parameters *parameter
 }
 
 struct listing {
+	const struct sources *sources;
 	const char *filter;
 	json_t *array;
 };
@@ -185,7 +186,7 @@ static int add_to_listing(const struct listed_event *event, void *userdata)
 	const struct source_event *files = event->in_sysfs ?: &(const struct source_event){ .scale = 1 };
 	struct listing *listing = userdata;
 
-	if (matches(event, listing->filter))
+	if (matches(event, listing->filter) && !event_is_absent(listing->sources, event))
 		append(&listing->array,
 		       json_pack("{so so so so so so sf sb sb sb}", "name", json_text(event->name), "source",
 				 json_text(event->source->name), "alias", text_or_null(event->alias),
@@ -200,7 +201,7 @@ static int list_events(struct call *call, const struct parameters *parameters, v
 		       struct error *error)
 {
 	struct sources *sources = sources_of(userdata);
-	struct listing listing = { .filter = "" };
+	struct listing listing = { .sources = sources, .filter = "" };
 	const struct source *only = NULL;
 
 	int r = parameters_string(parameters, "filter", EVENT_NAME_BYTES, &listing.filter, error);

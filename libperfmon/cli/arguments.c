@@ -71,6 +71,16 @@ int arguments_take_flag(const struct invocation *invocation, int option, const c
 	return CLI_CONTINUE;
 }
 
+int arguments_parse_json(struct invocation *invocation, int max_operands, bool *ret_json)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
+	const struct syntax syntax = { .options = options,
+				       .take_option = arguments_take_flag,
+				       .max_operands = max_operands };
+
+	return arguments_parse(invocation, &syntax, ret_json);
+}
+
 bool arguments_number(const char *text, uint64_t low, uint64_t high, uint64_t *ret)
 {
 	if (!*text || text[strspn(text, DIGITS)])

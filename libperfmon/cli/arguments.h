@@ -40,6 +40,9 @@ int arguments_parse(struct invocation *invocation, const struct syntax *syntax, 
 /* A `take_option` for a subcommand whose only option is a flag. `settings` is a bool. */
 int arguments_take_flag(const struct invocation *invocation, int option, const char *value, void *settings);
 
+/* arguments_parse() for a subcommand whose only option is --json. */
+int arguments_parse_json(struct invocation *invocation, int max_operands, bool *ret_json);
+
 /* Decimal digits and nothing else. */
 bool arguments_number(const char *text, uint64_t low, uint64_t high, uint64_t *ret);
 

@@ -15,14 +15,12 @@ static void print_help(void)
 
 static int run(struct invocation *invocation)
 {
-	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
-	static const struct syntax syntax = { .options = options, .take_option = arguments_take_flag };
 	AUTO(link_close) struct link link = { 0 };
 	struct perfmon_error *error = NULL;
 	const char *reply = NULL;
 	bool json = false;
 
-	int status = arguments_parse(invocation, &syntax, &json);
+	int status = arguments_parse_json(invocation, 0, &json);
 	if (status != CLI_CONTINUE)
 		return status;
 

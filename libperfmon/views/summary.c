@@ -344,7 +344,8 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 	if (summary.shown > 0)
 		append_heads(&summary);
 	else
-		buffer_append_text(out, summary.event                  ? "The event was never sampled.\n"
+		buffer_append_text(out, summary.event ? "The event was never sampled. If it is rare, or the "
+							"run short, record each one: -c 1.\n"
 					: profile->kind == PROFILE_CPU ? "No thread ran.\n"
 								       : "No thread was seen.\n");
 	for (size_t rank = 0; rank < summary.shown; rank++)

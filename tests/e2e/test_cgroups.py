@@ -1,5 +1,6 @@
 """A cgroup as the target."""
 
+import json
 import os
 import pathlib
 
@@ -23,8 +24,8 @@ class WithBpf(KnownAnswers):
             self.addCleanup(path.rmdir)
         self.start_daemon(*self.options)
 
-    def start_in(self, cgroup, name, uid):
-        workload = self.start_workload(name, uid=uid)
+    def start_in(self, cgroup, name, uid, *arguments):
+        workload = self.start_workload(name, *arguments, uid=uid)
         (cgroup / "cgroup.procs").write_text(str(workload.pid))
         return workload
 
@@ -44,6 +45,25 @@ class WithBpf(KnownAnswers):
         sleepers = self.start_in(self.cgroup, "sleepers", ALICE)
         wait_until(lambda: recording.passes()["threads"] > 0, "the sleepers to be seen")
         self.assertEqual(recording.stop().pids, {sleepers.pid})
+
+    def test_counts_are_the_members_that_the_caller_may_see(self):
+        pages = 5000
+        touchers = [self.start_in(self.cgroup, "toucher", ALICE, pages),
+                    self.start_in(self.cgroup / "inner", "toucher", BOB, pages),
+                    self.start_workload("toucher", pages, uid=ALICE)]
+        counts = []
+        for uid, members in (None, 2), (ALICE, 1):
+            replies = self.connect(uid).stream("io.perfmond.counters.Count", target={"cgroup": self.cgroup.name},
+                                               events="page-faults")
+            counts.append((uid, members, next(replies)["handle"], replies))
+        for toucher in touchers:
+            toucher.step()
+        for uid, members, handle, replies in counts:
+            self.daemon.call("io.perfmond.counters.Stop", uid=uid, handle=handle)
+            self.assertAlmostEqual(list(replies)[-1]["result"]["counters"][0]["value"], members * 3 * pages, delta=1000)
+
+        idle = json.loads(self.client("stat", "--json", "-e", "faults", "--cgroup", self.cgroup, "-d", "10ms").stdout)
+        self.assertLess(idle["counters"][0]["value"] or 0, 1000)
 
     def test_wrong_paths(self):
         for path in "no/such", "../..", f"{self.cgroup.name}/cgroup.procs", "/etc":

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+from pathlib import Path
 
 from harness import ALICE, BOB, BUILD, TestCase, VarlinkError, wait_until, workload_program
 from harness.sysfs import Sysfs, halves_of_cpus
@@ -59,6 +61,19 @@ class Tallies(Counting):
         self.assertEqual(values(self.stat("-e", f"{{{GETPPID},task-clock}}", *self.command)["counters"])[GETPPID],
                          3 * PAGES)
         self.assertEqual(self.perf_stat(GETPPID), 3 * PAGES)
+
+    def test_tracepoint_is_exact_while_it_is_sampled(self):
+        toucher = self.start_workload("toucher", PAGES)
+        recording = self.start_recording(target={"pids": [toucher.pid]}, events=GETPPID, periodCount=50)
+        end = self.begin(target={"pids": [toucher.pid]}, events=GETPPID)
+        self.assertEqual(values(self.stat("-e", GETPPID, *self.command)["counters"]), {GETPPID: 3 * PAGES})
+        toucher.finish()
+        self.assertEqual(values(end(stop=False)[-1]["result"]["counters"]), {GETPPID: 3 * PAGES})
+        self.assertGreater(recording.wait().report["events"][0]["samples"], 0)
+
+    def test_a_users_count_says_that_it_misses_later_processes(self):
+        self.start_workload("toucher", 1, uid=ALICE)
+        self.assertIn("there at the start", " ".join(self.stat("-u", ALICE, "-d", "10ms")["quality"]["missing"]))
 
     def test_per_cpu_is_not_scaled(self):
         result = self.stat("-e", GETPPID, "--per-cpu", *self.command)
@@ -197,6 +212,15 @@ class Steps(Counting):
         call("Start")
         self.refuse("WrongOrder", call, "Start")
 
+    def test_every_error_of_the_daemon_is_declared(self):
+        sources = (Path(__file__).parents[2] / "daemon").rglob("*.[ch]")
+        errors = {error for path in sources
+                  for error in re.findall(r'"(io\.perfmond\.[a-z]+)\.([A-Z]\w+)"', path.read_text())}
+        self.assertIn(("io.perfmond.sources", "GroupTooLarge"), errors)
+        for interface, name in errors:
+            text = self.daemon.call("org.varlink.service.GetInterfaceDescription", interface=interface)["description"]
+            self.assertIn(f"\nerror {name} (", text, interface)
+
     def test_observer_changes_nothing(self):
         call = self.open(mode="observe")
         self.refuse("ReadOnly", call, "AddEvents", events="page-faults")
@@ -215,7 +239,8 @@ class Steps(Counting):
         holder = self.connect()
         self.open(connection=holder, exclusive=True)
         self.assertIn(str(os.getpid()), self.refuse("SourceBusy", self.open))
-        self.client("stat", "--", "true", status=1)
+        for command in ["stat"], ["record", "-e", "page-faults"]:
+            self.assertIn(f"held exclusively by pid {os.getpid()}", self.client(*command, "--", "true", status=1).stderr)
         holder.close()
         wait_until(lambda: self.client("stat", "--", "true", status=None).returncode == 0, "the source to be free")
 

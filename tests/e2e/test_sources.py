@@ -52,7 +52,7 @@ class ThisMachine(SourcesCase):
     def test_tracepoints_are_found_without_leaving_a_mount(self):
         self.start_daemon("--no-bpf")
         mounts = Path("/proc/self/mounts").read_text()
-        before = len(self.daemon.descriptors())
+        before = len(self.daemon.descriptors()) + 1  # it keeps its private mount
         self.assertRegex(self.client("events", "SCHED_SWITCH").stdout, r"(?m)^  sched:sched_switch$")
         self.assertRegex(self.client("events").stdout, r"and \d+ more: perfmon-client events tracepoint")
         self.assertMistake("sched:sched_swich", "UnknownEvent", "did you mean sched:sched_switch")
@@ -142,6 +142,22 @@ class Names(SourcesCase):
             self.assertMistake(text, error, words)
         self.assertEqual(len(self.encode(",".join(many[:256]))), 256)
         self.assertEqual(self.encode("odd/per_core,core=3/", "config"), [("0x3",)])
+
+    def test_every_listed_generic_event_can_be_counted(self):
+        self.serve(self.model().core())
+        listed = [event["name"] for event in self.daemon.call("io.perfmond.sources.ListEvents", source="cpu")["events"]]
+        self.assertIn("cpu/mem-loads/", listed)
+        for name in "cycles", "bus-cycles", "L1-dcache-loads", "node-prefetch-misses":
+            counted = self.client("stat", "-e", name, "--", "true", status=None).returncode == 0
+            self.assertEqual(name in listed, counted, name)
+
+    def test_a_new_tracepoint_is_found_and_no_name_leaves_tracefs(self):
+        model = self.model().write("kernel/tracing/events/old/one/id", "7").write("kernel/tracing/outside/id", "9")
+        self.serve(model)
+        self.assertEqual(self.encode("OLD:One", "config"), [("0x7",)])
+        model.write("kernel/tracing/events/new/Two/id", "8")
+        self.assertEqual(self.encode("new:Two", "config"), [("0x8",)])
+        self.assertMistake("..:outside", "UnknownEvent")
 
     def test_terms_groups_and_spacing(self):
         self.serve(self.model().core())
