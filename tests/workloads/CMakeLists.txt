@@ -24,6 +24,7 @@ workload(omega twin WORK=omega_work WAIT=omega_wait)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   workload(known_loop known_loop_arm64)
+  workload(spe_work spe_work_arm64)
   workload(return_address return_address_arm64)
 endif()
 workload(toucher toucher)
