@@ -69,6 +69,8 @@ enum capture_flag {
 	CAPTURE_TOOK_LEADER_ID = 1 << 9,
 	/* It comes from an event that sees every process: nobody has checked that its sessions want it. */
 	CAPTURE_UNFILTERED = 1 << 10,
+	/* With CAPTURE_SAMPLE: the data is `weight` SPE records, as in ring/spe_sample.h. */
+	CAPTURE_SPE_RUN = 1 << 11,
 };
 
 enum stamp_flag {

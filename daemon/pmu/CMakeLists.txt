@@ -18,6 +18,7 @@ add_library(perfmond_pmu STATIC
   resctrl_meter.c
   source.c
   source_reader.c
+  spe.c
   sysfs.c
   tracefs.c
   census.c

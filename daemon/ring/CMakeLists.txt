@@ -1,4 +1,6 @@
 add_library(perfmond_ring STATIC
+  aux_cutter.c
+  aux_ring.c
   batch.c
   dither.c
   drain.c
@@ -12,7 +14,11 @@ add_library(perfmond_ring STATIC
   registers_x86_64.c
   ring.c
   sideband.c
+  spe_clock.c
+  spe_owners.c
+  spe_rings.c
+  spe_sampler.c
   trigger.c
   triggers.c
 )
-target_link_libraries(perfmond_ring PUBLIC perfmond_pmu perfmond_bpf)
+target_link_libraries(perfmond_ring PUBLIC perfmond_pmu perfmond_bpf perfmon_spe)

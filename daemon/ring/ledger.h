@@ -15,6 +15,8 @@ enum loss_reason {
 	LOSS_QUEUE,       /* a queue in the daemon was full */
 	LOSS_WORKER,      /* the worker died or hung */
 	LOSS_SLOW_CLIENT, /* the client did not read */
+	LOSS_UNCERTAIN_OWNER, /* an SPE record could not be tied to a thread */
+	LOSS_DAMAGED, /* an SPE record was cut off */
 	LOSS_REASONS,
 };
 

@@ -92,6 +92,11 @@ size_t ring_size_bytes(const struct ring *ring)
 	return ring->memory.size_bytes;
 }
 
+struct perf_event_mmap_page *ring_control_page(const struct ring *ring)
+{
+	return ring->memory.page;
+}
+
 bool ring_has_died(struct ring *ring)
 {
 	struct event_reading reading = { 0 };

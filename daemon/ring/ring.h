@@ -30,6 +30,8 @@ int ring_fd(const struct ring *ring);
 
 size_t ring_size_bytes(const struct ring *ring);
 
+struct perf_event_mmap_page *ring_control_page(const struct ring *ring);
+
 /*
  * For an enabled event on a whole CPU. The kernel stops that for good when the CPU goes offline, however
  * briefly, and all that shows is that its time stands still: so this is true from the second call after.

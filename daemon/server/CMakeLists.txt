@@ -22,9 +22,11 @@ add_library(perfmond_methods STATIC
   loans.c
   doctor.c
   profiler.c
+  profiler_aux.c
   profiler_buffers.c
   profiler_session.c
   profiler_settings.c
+  profiler_spe.c
   sources.c
 )
 embed_file(perfmond_methods counters_description ${PROJECT_SOURCE_DIR}/proto/io.perfmond.counters.varlink)

@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "pmu/event.h"
 #include "pmu/perf_event.h"
+#include "pmu/spe.h"
 #include "pmu/tracefs.h"
 #include "varlink/address.h"
 
@@ -129,44 +130,11 @@ static bool examine_cache_monitoring(const struct sessions *sessions, struct err
 	return event_explain_no_resctrl(sessions->sources, "llc_occupancy", finding) >= 0;
 }
 
-#if defined(__aarch64__)
-static bool explain_no_spe(const struct sources *sources, struct error *finding)
-{
-	const char *root = sources_sysfs_root(sources);
-	AUTO(free)
-	char *meltdown = sysfs_text(AT_FDCWD, "%s/devices/system/cpu/vulnerabilities/meltdown", root);
-	AUTO(name_list_deinit) struct name_list bound = { 0 };
-	char driver[PATH_MAX];
-
-	snprintf(driver, sizeof(driver), "%s/bus/platform/drivers/arm_spe_pmu", root);
-	if (meltdown && strstr(meltdown, "PTI"))
-		return lacking(finding, "boot with kpti=off, if the CPU is safe without it",
-			       "the kernel isolates its page tables (KPTI), which turns SPE off");
-	if (sysfs_list(AT_FDCWD, driver, &bound) < 0)
-		return lacking(finding,
-			       "as root: modprobe arm_spe_pmu; most virtual machines hide SPE even then",
-			       "its driver is not loaded");
-	return lacking(finding,
-		       "use bare metal with SPE (Neoverse N1 or later), kpti=off, and firmware that "
-		       "describes its interrupt",
-		       "its driver found no device: the CPU lacks it, a hypervisor or KPTI hides it, or "
-		       "firmware does not describe it");
-}
-#else
-static bool explain_no_spe(const struct sources *sources, struct error *finding)
-{
-	(void)sources;
-	return lacking(finding, "record on an Arm server that has it, such as a Neoverse",
-		       "this is not an Arm CPU");
-}
-#endif
-
 static bool examine_spe(const struct sessions *sessions, struct error *finding)
 {
-	SOURCES_FOREACH(source, sessions->sources)
-		if (strncmp(source->name, "arm_spe", strlen("arm_spe")) == 0)
-			return found(finding, "offered by %s", source->name);
-	return explain_no_spe(sessions->sources, finding);
+	const struct source *source = spe_find(sessions->sources, finding);
+
+	return source && found(finding, "offered by %s", source->name);
 }
 
 static bool examine_kernel_symbols(const struct sessions *sessions, struct error *finding)

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "server/profiler_aux.h"
 #include "server/profiler_buffers.h"
 #include "server/profiler_session.h"
 #include "server/profiler_settings.h"
@@ -61,6 +62,8 @@ static int create(struct profiler *profiler, struct call *call, const struct par
 	int r = read_settings(parameters, peer, sources, &settings, error);
 	if (r == 0 && settings.kind == OUTPUT_EVENT)
 		r = claim_new_for_events(sources, &settings.events, claimant, &settings.claim, error);
+	if (r == 0 && settings.kind == OUTPUT_SPE)
+		r = claim_new(sources, settings.spe.plan.events.items[0].source, claimant, false, &settings.claim, error);
 	if (r < 0)
 		return r;
 	return served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call),
@@ -194,6 +197,36 @@ static int read_buffer(struct call *call, const struct parameters *parameters, v
 		       ?: profiler_read_buffer(call, parameters, served->session, error);
 }
 
+static int take_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+{
+	struct served_session *served;
+	bool wait = true;
+
+	if (parameters_bool(parameters, "wait", &wait, error) < 0)
+		return -EINVAL;
+
+	int r = find(profiler, call, parameters, &served, error);
+	if (r == 0)
+		r = profiler_check_aux(served->session, SPE_MODE_RAW, error);
+	if (r < 0 || profiler_take_aux(call, served->session, wait))
+		return r;
+	return served_session_wait(served, (struct waiting_call){ .call = call, .kind = WAIT_FOR_HALF });
+}
+
+static int release_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+{
+	struct served_session *served;
+
+	return find(profiler, call, parameters, &served, error) ?: profiler_release_aux(parameters, served->session, error);
+}
+
+static int snapshot_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+{
+	struct served_session *served;
+
+	return find(profiler, call, parameters, &served, error) ?: profiler_snapshot_aux(call, parameters, served->session, error);
+}
+
 static int close_session(struct call *call, const struct parameters *parameters, void *profiler,
 			 struct error *error)
 {
@@ -232,6 +265,9 @@ static const struct method methods[] = {
 	{ "SampleNow", sample_now, PARAMETER_NAMES("session"), false },
 	{ "OpenBuffer", open_buffer, PARAMETER_NAMES("session", "cpu"), false },
 	{ "ReadBuffer", read_buffer, PARAMETER_NAMES("session", "cpu", "from"), false },
+	{ "TakeAux", take_aux, PARAMETER_NAMES("session", "wait"), false },
+	{ "ReleaseAux", release_aux, PARAMETER_NAMES("session", "cpu", "offset"), false },
+	{ "SnapshotAux", snapshot_aux, PARAMETER_NAMES("session", "cpu"), false },
 	{ "CloseSession", close_session, PARAMETER_NAMES("session"), false },
 	{ "ListSessions", list_sessions, NULL, false },
 	{ "Stacks", stacks, PARAMETER_NAMES(PROFILER_SNAPSHOT_PARAMETERS), false },

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "server/profiler_aux.h"
 
 /* Chunks wait in their session, which can then hold its worker back, rather than in the connection. */
 #define STREAM_QUEUED_BYTES ((size_t)256 << 10)
@@ -12,6 +13,8 @@ static bool try_answer(struct served_session *served, const struct waiting_call 
 {
 	const enum session_state state = session_state(served->session);
 
+	if (waiting->kind == WAIT_FOR_HALF)
+		return profiler_take_aux(waiting->call, served->session, true);
 	if (waiting->kind == WAIT_FOR_SAMPLE) {
 		if (!session_has_sampled(served->session, waiting->ticket))
 			return false;
@@ -77,7 +80,7 @@ static void on_changed(void *userdata)
 			served->waiting.items[kept++] = *waiting;
 	served->waiting.count = kept;
 
-	if (served->stream && pump(served) && !session_buffers(served->session))
+	if (served->stream && pump(served) && !session_buffers(served->session) && !session_tap(served->session))
 		served_session_free(served);
 }
 

@@ -1,6 +1,6 @@
 /*
  * A session as clients hold it: the connection that keeps it alive, the call that streams it, and the calls
- * that wait for it. It frees itself, when that connection closes or, unless it keeps buffers, when its last
+ * that wait for it. It frees itself, when that connection closes or, unless it keeps buffers or rings, when its last
  * chunk has been sent. Only the event loop's thread may touch it.
  */
 #pragma once
@@ -15,6 +15,7 @@ enum wait_kind {
 	WAIT_FOR_START,
 	WAIT_FOR_STOP,
 	WAIT_FOR_SAMPLE,
+	WAIT_FOR_HALF,
 };
 
 struct waiting_call {

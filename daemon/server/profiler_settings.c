@@ -4,6 +4,7 @@
 #include "config.h"
 #include "pmu/cgroup.h"
 #include "server/profiler_buffers.h"
+#include "server/profiler_spe.h"
 #include "session/targets.h"
 #include "session/timebases.h"
 
@@ -151,6 +152,21 @@ static int read_events(const struct parameters *parameters, const struct peer *p
 		       ?: timebases_settle(events, (struct event_rate){ (uint64_t)frequency, (uint64_t)period }, error);
 }
 
+static int read_spe(const struct parameters *parameters, const struct peer *peer, struct sources *sources,
+		    struct spe_settings *spe, struct error *error)
+{
+	const json_t *target = json_object_get(parameters->object, "target");
+
+	for (const char *const *name = PARAMETER_NAMES("frequency", "periodNs", "contents", "buffer"); *name; name++)
+		if (parameters_has(parameters, *name))
+			return error_invalid(error, *name, "%s does not go with SPE, which has settings of its own", *name);
+
+	int r = profiler_read_spe(parameters, peer, sources, spe, error);
+	if (r == 0 && spe->mode != SPE_MODE_DECODED && !json_is_true(json_object_get(target, "all")))
+		return error_invalid(error, "target", "raw SPE bytes are of whole CPUs, so the target must be all");
+	return r;
+}
+
 int profiler_read_recording(const struct parameters *parameters, const struct peer *peer,
 			    struct sources *sources, struct session_settings *ret, struct error *error)
 {
@@ -159,9 +175,10 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 		parameters_has(parameters, "events") || parameters_has(parameters, "periodCount");
 	int64_t frequency = 0;
 	double duration_seconds = 0;
-	unsigned kind = has_events ? OUTPUT_EVENT : OUTPUT_WALL;
+	const bool has_spe = parameters_has(parameters, "spe");
+	unsigned kind = has_events ? OUTPUT_EVENT : has_spe ? OUTPUT_SPE : OUTPUT_WALL;
 
-	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu", "event"), &kind, error) < 0 ||
+	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu", "event", "spe"), &kind, error) < 0 ||
 	    parameters_integer(parameters, "frequency", INTEGER_RANGE(1, MAX_FREQUENCY), &frequency, error) <
 		    0 ||
 	    profiler_read_buffer_settings(parameters, &settings.buffer, error) < 0 ||
@@ -173,6 +190,8 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 		return error_invalid(error, "periodNs", "give periodNs or frequency, not both");
 	if (has_events && kind != OUTPUT_EVENT)
 		return error_invalid(error, "kind", "events and periodCount go only with the kind \"event\"");
+	if (has_spe && kind != OUTPUT_SPE)
+		return error_invalid(error, "kind", "spe goes only with the kind \"spe\"");
 
 	settings.kind = kind;
 	settings.period_ns = settings.period_ns ?: NS_PER_SECOND / (uint64_t)(frequency ?: DEFAULT_FREQUENCY);
@@ -181,7 +200,9 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 	int r = kind == OUTPUT_EVENT
 			? read_events(parameters, peer, sources, frequency, &settings.events, error)
 			: 0;
-	if (kind == OUTPUT_EVENT)
+	if (kind == OUTPUT_SPE)
+		r = read_spe(parameters, peer, sources, &settings.spe, error);
+	if (kind == OUTPUT_EVENT || kind == OUTPUT_SPE)
 		settings.period_ns = ACCOUNTING_PERIOD_NS;
 	if (r == 0)
 		r = read_common(parameters, peer, settings, ret, error);

@@ -7,7 +7,7 @@
 
 #define PROFILER_RECORDING_PARAMETERS                                                                  \
 	"target", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend", "events", \
-		"periodCount", "buffer"
+		"periodCount", "buffer", "spe"
 #define PROFILER_SNAPSHOT_PARAMETERS "target", "contents", "suspend"
 
 /* On success the caller owns the settings. */

@@ -1,4 +1,5 @@
 add_library(perfmond_session STATIC
+  aux_tap.c
   backlog.c
   caller.c
   conduit.c

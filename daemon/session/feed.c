@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "ring/plain_tasks.h"
 #include "ring/slots.h"
 #include "session/targets.h"
 #include "session/timebases.h"
 
-/* Without BPF, passes also give samples their names and their owners. */
+/* Without BPF, and for SPE, passes also give samples their names and their owners. */
 #define PLAIN_ACCOUNTING_PERIOD_NS (20 * NS_PER_MS)
 
 static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
@@ -18,7 +19,7 @@ static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
 		return 0;
 	if (settings->kind == OUTPUT_WALL)
 		return period_ns;
-	return feed->plain.count > 0 ? PLAIN_ACCOUNTING_PERIOD_NS : ACCOUNTING_PERIOD_NS;
+	return feed->plain.count > 0 || feed->spe ? PLAIN_ACCOUNTING_PERIOD_NS : ACCOUNTING_PERIOD_NS;
 }
 
 static struct sample_contents pass_contents(const struct session_settings *settings)
@@ -29,7 +30,7 @@ static struct sample_contents pass_contents(const struct session_settings *setti
 /* A stopped thread shows its stack even if it was running. */
 static bool needs_clock(const struct session_settings *settings)
 {
-	return settings->kind != OUTPUT_STACKS || !settings->suspend;
+	return settings->kind != OUTPUT_SPE && (settings->kind != OUTPUT_STACKS || !settings->suspend);
 }
 
 static int subscribe(const struct feed *feed, uint64_t period_ns, struct error *error)
@@ -146,6 +147,15 @@ static int open_without_bpf(struct feed *feed, struct error *error)
 			return r;
 	}
 
+	/* An event that never fires still tells of forks, execs and mappings. */
+	if (feed->spe) {
+		const struct timebase silent = { .count = 1, .events = { event_silenced(&(struct perf_event_attr){ 0 }) } };
+
+		int r = open_plain(feed, &silent, error);
+		if (r < 0)
+			return r;
+	}
+
 	/* What the router knows from other sessions may not have been followed for this one's targets. */
 	return router_distrust(engine->router);
 }
@@ -173,12 +183,26 @@ static int open_passes(struct feed *feed)
 				  &feed->pet);
 }
 
+static int open_spe(struct feed *feed, struct error *error)
+{
+	const struct session_settings *settings = feed->settings;
+	const struct spe_sampler_config config = { .slot = feed->slot,
+						   .target = &settings->target,
+						   .settings = &settings->spe,
+						   .drain = feed->engine->drain,
+						   .ledger = feed->engine->ledger };
+
+	if (settings->kind != OUTPUT_SPE || settings->spe.mode != SPE_MODE_DECODED)
+		return 0;
+	return spe_sampler_new(&config, &feed->spe, error);
+}
+
 int feed_open(struct feed *feed, struct engine *engine, const struct session_settings *settings,
 	      uint32_t slot, uint64_t *ret_ticket, struct error *error)
 {
 	*feed = (struct feed){ .engine = engine, .settings = settings, .slot = slot };
 
-	int r = open_passes(feed);
+	int r = open_spe(feed, error) ?: open_passes(feed);
 	if (r == 0)
 		r = engine->programs ? open_with_bpf(feed, error) : open_without_bpf(feed, error);
 	if (r < 0) {
@@ -189,12 +213,18 @@ int feed_open(struct feed *feed, struct engine *engine, const struct session_set
 	return 0;
 }
 
+void feed_finish(struct feed *feed)
+{
+	spe_sampler_free(MOVE(feed->spe));
+}
+
 void feed_close(struct feed *feed)
 {
 	const struct engine *engine = feed->engine;
 	if (!engine)
 		return;
 
+	feed_finish(feed);
 	if (engine->programs) {
 		control_set(&engine->programs->control->active, slot_bit(feed->slot), false);
 		triggers_unsubscribe(engine->triggers, feed->slot);

@@ -6,6 +6,7 @@
 
 #include "pet/procfs.h"
 #include "ring/plain.h"
+#include "ring/spe_sampler.h"
 #include "session/engine.h"
 #include "session/settings.h"
 
@@ -16,12 +17,16 @@ struct feed {
 	struct pet *pet; /* the engine's, or with `procfs` the feed's own */
 	struct procfs_sampler *procfs;
 	VECTOR(struct plain_sampler *) plain; /* one for each timebase */
+	struct spe_sampler *spe;
 	uint64_t untracked_children;
 };
 
 /* Starts sampling, with a first pass whose ticket it yields. A failure leaves the feed closed. */
 int feed_open(struct feed *feed, struct engine *engine, const struct session_settings *settings,
 	      uint32_t slot, uint64_t *ret_ticket, struct error *error);
+
+/* Ends SPE, and submits its last records. Call it before the last flush, which they must not follow. */
+void feed_finish(struct feed *feed);
 
 /* Call it once PET_LEAVE has been served. */
 void feed_close(struct feed *feed);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "ring/slots.h"
+#include "session/aux_tap.h"
 #include "session/backlog.h"
 #include "session/conduit.h"
 #include "session/feed.h"
@@ -42,6 +43,7 @@ struct session {
 	bool output_over;    /* the last output has come, or never will */
 
 	struct feed feed;
+	struct aux_tap *tap;
 	struct vigil vigil;
 	sd_event_source *timer;
 	uint64_t tick_ns;
@@ -152,6 +154,10 @@ static void on_output(struct conduit *conduit, const struct link_output *output)
 	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot),
 		    session->flush_withheld ? LOSS_SLOW_CLIENT : LOSS_QUEUE, counts->overflow);
 	session->flush_withheld = false;
+	if (session->settings.spe.keep_records && totals->samples >= SPE_MAX_KEPT_RECORDS)
+		ledger_note(conduit->engine->ledger, slot_bit(conduit->slot),
+			    "single records past the first %d million or so, which are only summed",
+			    (int)(SPE_MAX_KEPT_RECORDS >> 20));
 
 	if (push_chunk(session, output->members, output->members_size, output->head->time_ns,
 		       output->head->last) < 0)
@@ -202,6 +208,7 @@ static void tick(struct session *session, uint64_t now_ns)
 		return;
 
 	feed_check(&session->feed);
+	aux_tap_watch(session->tap);
 	resync_after_loss(session, now_ns);
 	session->flush_withheld |= session->backlog.bytes >= BACKLOG_FULL_BYTES;
 	if (session->conduit.unanswered == 0 && session->backlog.bytes < BACKLOG_FULL_BYTES &&
@@ -288,6 +295,7 @@ static void session_free(struct session *session)
 	if (session->member.viewer)
 		LIST_REMOVE(&session->member, neighbours);
 	vigil_deinit(&session->vigil);
+	aux_tap_free(session->tap);
 	sd_event_source_disable_unref(session->timer);
 	sd_event_source_disable_unref(session->member.review);
 	cpu_buffers_unref(session->member.buffers);
@@ -379,6 +387,7 @@ void session_release(struct session *session)
 		return;
 
 	session->observer = (struct session_observer){ 0 };
+	aux_tap_free(MOVE(session->tap));
 	if (session->holds_slot) {
 		session->output_over = true;
 		session_stop(session, END_STOPPED);
@@ -416,6 +425,12 @@ static int open_pipeline(struct session *session, struct error *error)
 			return r;
 	}
 
+	if (session->settings.spe.mode != SPE_MODE_DECODED) {
+		r = aux_tap_new(&session->settings.spe, session->member.review, &session->tap, error);
+		if (r < 0)
+			return r;
+	}
+
 	session->cpu_base_ns = cpu_so_far_ns(session);
 	session->pass.asked_ns = session->conduit.start_ns;
 	return push_header(session)
@@ -431,6 +446,7 @@ int session_start(struct session *session, struct error *error)
 	int r = open_pipeline(session, error);
 	if (r < 0) {
 		let_go(session);
+		aux_tap_free(MOVE(session->tap));
 		backlog_deinit(&session->backlog);
 		session->conduit.start_ns = session->conduit.unanswered = 0;
 		return r;
@@ -457,6 +473,9 @@ void session_stop(struct session *session, enum end_reason reason)
 		return;
 	}
 
+	feed_finish(&session->feed);
+	aux_tap_stop(session->tap);
+
 	/* The census closes every thread's account. */
 	const bool census = !session->output_over && session->settings.kind != OUTPUT_STACKS;
 	session->pass = ask_for_pass(session, census ? PET_CENSUS | PET_LEAVE : PET_LEAVE);
@@ -468,7 +487,7 @@ int session_set_period(struct session *session, uint64_t period_ns, struct error
 	if (session->state >= SESSION_STOPPING || session->settings.kind == OUTPUT_STACKS)
 		return refuse_state(session, "create another session", error);
 
-	if (session->settings.kind == OUTPUT_EVENT)
+	if (session->settings.kind == OUTPUT_EVENT || session->settings.kind == OUTPUT_SPE)
 		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "create another session",
 				 "session %u samples events, whose periods are fixed", session_id(session));
 
@@ -511,6 +530,11 @@ const struct session_settings *session_settings(const struct session *session)
 struct cpu_buffers *session_buffers(const struct session *session)
 {
 	return session->member.buffers;
+}
+
+struct aux_tap *session_tap(const struct session *session)
+{
+	return session->tap;
 }
 
 const struct buffer *session_peek_chunk(const struct session *session, bool *ret_last)

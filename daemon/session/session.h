@@ -26,6 +26,7 @@ enum end_reason {
 	END_FAILED,
 };
 
+struct aux_tap;
 struct sessions;
 struct session;
 
@@ -48,6 +49,9 @@ const struct session_settings *session_settings(const struct session *session);
 
 /* NULL if it keeps none. */
 struct cpu_buffers *session_buffers(const struct session *session);
+
+/* NULL unless it has been started for raw SPE bytes. */
+struct aux_tap *session_tap(const struct session *session);
 
 int session_start(struct session *session, struct error *error);
 

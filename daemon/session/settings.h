@@ -8,12 +8,14 @@
 #include "pet/access.h"
 #include "pmu/claim.h"
 #include "pmu/target.h"
+#include "ring/spe_rings.h"
 #include "session/cpu_buffers.h"
 #include "worker/message.h"
 
 #define ERROR_NO_SUCH_PROCESS "io.perfmond.profiler.NoSuchProcess"
 #define ERROR_ACCESS_DENIED "io.perfmond.profiler.AccessDenied"
 #define ERROR_NO_SUCH_SESSION "io.perfmond.profiler.NoSuchSession"
+#define ERROR_NO_SUCH_HALF "io.perfmond.profiler.NoSuchHalf"
 #define ERROR_WRONG_STATE "io.perfmond.profiler.WrongState"
 #define ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
 #define ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
@@ -33,6 +35,7 @@ struct session_settings {
 	uint64_t duration_ns; /* 0: no limit */
 	bool suspend;
 	struct event_list events; /* OUTPUT_EVENT */
+	struct spe_settings spe; /* OUTPUT_SPE */
 	struct claim *claim;      /* on their sources */
 };
 

@@ -1,5 +1,6 @@
 #include "session/summary.h"
 
+#include <inttypes.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
@@ -10,6 +11,7 @@
 static const char *const loss_names[LOSS_REASONS] = {
 	[LOSS_RING] = "ring",     [LOSS_THROTTLED] = "throttled",    [LOSS_QUEUE] = "queue",
 	[LOSS_WORKER] = "worker", [LOSS_SLOW_CLIENT] = "slowClient",
+	[LOSS_UNCERTAIN_OWNER] = "uncertainOwner", [LOSS_DAMAGED] = "damaged",
 };
 
 static const char *const method_names[] = {
@@ -25,7 +27,9 @@ static json_int_t number(uint64_t value)
 
 const char *summary_kind_name(enum output_kind kind)
 {
-	return kind == OUTPUT_CPU ? "cpu" : kind == OUTPUT_EVENT ? "event" : "wall";
+	static const char *const names[] = { [OUTPUT_WALL] = "wall", [OUTPUT_CPU] = "cpu", [OUTPUT_EVENT] = "event", [OUTPUT_SPE] = "spe", [OUTPUT_STACKS] = "wall" };
+
+	return names[kind];
 }
 
 static json_t *contents_to_json(struct sample_contents contents)
@@ -44,6 +48,37 @@ static json_t *host_to_json(void)
 			 (json_int_t)sysconf(_SC_NPROCESSORS_ONLN));
 }
 
+static json_t *events_to_json(const struct session_settings *settings)
+{
+	if (settings->kind != OUTPUT_SPE)
+		return timebases_to_json(&settings->events);
+	return json_pack("[{s:s, s:s, s:I}]", "name", "arm_spe", "unit", "count", "period",
+			 number(settings->spe.plan.request.interval));
+}
+
+static json_t *spe_to_json(const struct spe_settings *spe)
+{
+	const struct spe_request *request = &spe->plan.request;
+	json_t *cpus = json_array();
+
+	VECTOR_FOREACH(event, &spe->plan.events)
+		json_array_append_new(cpus, json_integer(event->cpu));
+	/* clang-format off */
+	return json_pack("{s:o, s:I, s:o, s:b, s:s, s:[s* s* s*], s:I, s:o, s:I}",
+			 "midr", json_sprintf("0x%" PRIx64, spe->plan.midr),
+			 "interval", number(request->interval),
+			 "cpus", cpus,
+			 "jitter", request->jitter,
+			 "levels", !request->kernel ? "user" : request->user ? "both" : "kernel",
+			 "operations", request->operations & SPE_OPERATION_LOAD ? "load" : NULL,
+				       request->operations & SPE_OPERATION_STORE ? "store" : NULL,
+				       request->operations & SPE_OPERATION_BRANCH ? "branch" : NULL,
+			 "minLatency", number(request->min_latency),
+			 "eventFilter", json_sprintf("0x%" PRIx64, request->event_filter),
+			 "bufferBytes", number(spe->ring_bytes));
+	/* clang-format on */
+}
+
 json_t *summary_header(const struct session_settings *settings, uint64_t start_ns)
 {
 	const uint64_t start_unix_ns = clock_read_ns(CLOCK_REALTIME) - (clock_now_ns() - start_ns);
@@ -51,7 +86,7 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 
 	target_describe(&settings->target, target);
 	/* clang-format off */
-	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:o, s:o, s:o, s:s}",
+	return json_pack("{s:s, s:i, s:s, s:I, s:I, s:o, s:b, s:o, s:o*, s:o, s:o, s:s}",
 			 "format", "perfmon",
 			 "version", RECORDING_FORMAT_VERSION,
 			 "kind", summary_kind_name(settings->kind),
@@ -59,7 +94,8 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 			 "periodNs", number(settings->period_ns),
 			 "contents", contents_to_json(settings->contents),
 			 "suspend", settings->suspend,
-			 "events", timebases_to_json(&settings->events),
+			 "events", events_to_json(settings),
+			 "spe", settings->kind == OUTPUT_SPE ? spe_to_json(&settings->spe) : NULL,
 			 "target", json_text(target),
 			 "host", host_to_json(),
 			 "producer", "perfmond " PERFMOND_VERSION);

@@ -13,6 +13,7 @@ add_library(perfmond_worker STATIC
   sandbox.c
   service.c
   snapshot.c
+  spe_intake.c
   timeline.c
   tracer.c
   worker.c)
@@ -20,7 +21,7 @@ target_include_directories(perfmond_worker PUBLIC ..)
 if(PERFMOND_SANITIZE)
   target_compile_definitions(perfmond_worker PRIVATE PERFMOND_SANITIZED)
 endif()
-target_link_libraries(perfmond_worker PUBLIC perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)
+target_link_libraries(perfmond_worker PUBLIC perfmon_profile perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)
 
 # The daemon's end of it.
 add_library(perfmond_link STATIC link.c link_outbox.c)

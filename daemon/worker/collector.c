@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "worker/snapshot.h"
+#include "worker/spe_intake.h"
 #include "worker/timeline.h"
 
 /* How long an ended thread is remembered, so that its last captures do not pass for a new one's. */
@@ -20,6 +21,7 @@ struct collector {
 	struct call_tree tree;
 	struct roster roster;
 	struct timeline timeline;
+	struct spe_intake *spe; /* OUTPUT_SPE */
 };
 
 void collector_free(struct collector *collector)
@@ -27,6 +29,7 @@ void collector_free(struct collector *collector)
 	if (!collector)
 		return;
 
+	spe_intake_free(collector->spe);
 	timeline_deinit(&collector->timeline);
 	roster_deinit(&collector->roster);
 	call_tree_deinit(&collector->tree);
@@ -51,6 +54,9 @@ int collector_new(const struct message_begin *begin, struct cursor *open_threads
 	roster_init(&collector->roster, &collector->rows, &begin->tables);
 	timeline_init(&collector->timeline, &collector->rows, &collector->counts, begin);
 
+	if (begin->kind == OUTPUT_SPE &&
+	    spe_intake_new(begin, &collector->tree, &collector->counts, &collector->spe) < 0)
+		return -ENOMEM;
 	for (uint32_t index = 0; index < begin->open_thread_count; index++)
 		if (timeline_close_inherited(&collector->timeline, cursor_u32(open_threads),
 					     begin->resume_ns) < 0)
@@ -165,6 +171,15 @@ int collector_add(struct collector *collector, const struct catalog_process *pro
 	return capture->kind == CAPTURE_EXIT ? end_thread(collector, thread, capture->time_ns) : 0;
 }
 
+int collector_add_spe_run(struct collector *collector, const struct catalog_process *process,
+			  const struct capture *run, struct tracer *tracer)
+{
+	struct roster_thread *thread = NULL;
+
+	int r = collector->spe ? find_thread(collector, process, run, &thread) : -EBADMSG;
+	return r < 0 || !thread ? r : spe_intake_add(collector->spe, tracer, thread, run);
+}
+
 void collector_update_process(struct collector *collector, uint64_t process_id)
 {
 	const struct roster_process *process = roster_find_process(&collector->roster, process_id);
@@ -227,6 +242,8 @@ int collector_flush(struct collector *collector, const struct message_flush *flu
 		snapshot_write(&collector->roster, &collector->tree, &collector->counts, output);
 	else
 		rows_flush(&collector->rows, output);
+	if (collector->spe && spe_intake_flush(collector->spe, head.last, output) < 0)
+		return -ENOMEM;
 	head.text_bytes = (uint32_t)(output->size - text_start);
 
 	buffer_append(output, &(uint64_t){ 0 }, align_up(output->size, 8) - output->size);

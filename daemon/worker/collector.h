@@ -20,6 +20,10 @@ uint32_t collector_wants(const struct collector *collector, const struct capture
 int collector_add(struct collector *collector, const struct catalog_process *process,
 		  const struct capture *capture, const struct trace *trace);
 
+/* The same for a capture that has CAPTURE_SPE_RUN. */
+int collector_add_spe_run(struct collector *collector, const struct catalog_process *process,
+			  const struct capture *run, struct tracer *tracer);
+
 void collector_update_process(struct collector *collector, uint64_t process_id);
 int collector_forget_process(struct collector *collector, uint64_t process_id, uint64_t time_ns);
 

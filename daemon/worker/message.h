@@ -108,6 +108,7 @@ enum output_kind {
 	OUTPUT_WALL,
 	OUTPUT_CPU,
 	OUTPUT_EVENT,
+	OUTPUT_SPE,
 	OUTPUT_STACKS,
 };
 
@@ -132,6 +133,14 @@ struct table_sizes {
 	uint32_t threads;
 };
 
+enum begin_flag {
+	BEGIN_PRIVILEGED = 1 << 0, /* its client may see every address */
+	BEGIN_KEEP_RECORDS = 1 << 1,
+};
+
+/* Once a session has kept this many single SPE records, later chunks hold only their sums. */
+#define SPE_MAX_KEPT_RECORDS (UINT64_C(1) << 22)
+
 /* Starts a session in a slot, in place of whatever was there. */
 struct message_begin {
 	struct message message;
@@ -148,7 +157,8 @@ struct message_begin {
 	struct table_sizes tables;
 	uint64_t resume_ns;
 	uint32_t open_thread_count;
-	uint32_t reserved;
+	uint32_t spe_flags; /* enum begin_flag */
+	uint64_t midr; /* OUTPUT_SPE */
 };
 
 /*

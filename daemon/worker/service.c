@@ -111,6 +111,16 @@ static int on_forget_process(struct service *service, struct cursor *message)
 	return r;
 }
 
+static int add_spe_run(struct service *service, uint64_t sessions, const struct catalog_process *process,
+		       const struct capture *run)
+{
+	int r = 0;
+
+	while (r == 0 && sessions != 0)
+		r = collector_add_spe_run(next_collector(service, &sessions), process, run, &service->tracer);
+	return r;
+}
+
 static int on_capture(struct service *service, struct cursor *message)
 {
 	const struct message_capture *head = cursor_take(message, sizeof(*head));
@@ -125,6 +135,8 @@ static int on_capture(struct service *service, struct cursor *message)
 	const uint64_t sessions = process ? head->sessions & service->active : 0;
 	uint32_t contents = 0;
 
+	if (capture->flags & CAPTURE_SPE_RUN)
+		return add_spe_run(service, sessions, process, capture);
 	for (uint64_t slots = sessions; slots != 0;)
 		contents |= collector_wants(next_collector(service, &slots), capture);
 

@@ -4,12 +4,17 @@
 #include "profile/spe_tally.h"
 #include "ring/spe_sample.h"
 
+/* Past this many since the last flush, a full tally takes no more. */
+#define MAX_UNFLUSHED_RECORDS (UINT64_C(1) << 19)
+
 struct spe_intake {
+	struct spe_tally_config config;
 	struct spe_tally *tally;
 	struct call_tree *tree;
 	struct output_counts *counts;
 	uint64_t start_ns;
-	uint64_t records_left;
+	uint64_t flushed;
+	uint64_t unflushed;
 	bool privileged;
 };
 
@@ -25,7 +30,7 @@ int spe_intake_new(const struct message_begin *begin, struct call_tree *tree, st
 	*intake = (struct spe_intake){ .tree = tree,
 				       .counts = counts,
 				       .start_ns = begin->start_ns,
-				       .records_left = config.keep_records ? SPE_MAX_KEPT_RECORDS : UINT64_MAX,
+.config = config,
 				       .privileged = begin->spe_flags & BEGIN_PRIVILEGED };
 	int r = spe_tally_new(&config, &intake->tally);
 	if (r == 0)
@@ -69,7 +74,7 @@ int spe_intake_add(struct spe_intake *intake, struct tracer *tracer, const struc
 	for (size_t i = 0; i < run->data_bytes / sizeof(*samples); i++) {
 		struct spe_record record = samples[i].record;
 
-		if (intake->records_left == 0 || spe_tally_is_full(intake->tally)) {
+		if (intake->unflushed >= MAX_UNFLUSHED_RECORDS && spe_tally_is_full(intake->tally)) {
 			intake->counts->overflow++;
 			continue;
 		}
@@ -83,22 +88,34 @@ int spe_intake_add(struct spe_intake *intake, struct tracer *tracer, const struc
 			redact(&record);
 		if (spe_tally_add(intake->tally, &record, &origin) < 0)
 			return -ENOMEM;
-		intake->records_left--;
+		intake->unflushed++;
 	}
 	return 0;
 }
 
-void spe_intake_flush(struct spe_intake *intake, bool last, struct buffer *chunk)
+static int stop_keeping(struct spe_intake *intake)
+{
+	spe_tally_free(MOVE(intake->tally));
+	intake->config.keep_records = false;
+	return spe_tally_new(&intake->config, &intake->tally);
+}
+
+int spe_intake_flush(struct spe_intake *intake, bool last, struct buffer *chunk)
 {
 	if (chunk->failed)
-		return;
+		return -ENOMEM;
+
+	intake->flushed += intake->unflushed;
+	intake->unflushed = 0;
+	const bool kept_enough = intake->config.keep_records && intake->flushed >= SPE_MAX_KEPT_RECORDS;
 
 	/* The members go in place of the closing brace, each led by a comma. */
 	const size_t start = --chunk->size;
 	const bool is_empty = chunk->data[start - 1] == '{';
 
-	spe_tally_write(intake->tally, last, chunk);
+	spe_tally_write(intake->tally, last || kept_enough, chunk);
 	if (is_empty && chunk->size > start)
 		chunk->data[start] = ' ';
 	buffer_append_text(chunk, "}");
+	return kept_enough ? stop_keeping(intake) : 0;
 }

@@ -4,9 +4,6 @@
 #include "worker/call_tree.h"
 #include "worker/roster.h"
 
-/* Once a session has kept this many single records, it drops and counts the rest. */
-#define SPE_MAX_KEPT_RECORDS (UINT64_C(1) << 24)
-
 struct spe_intake;
 
 /* The tree and the counts are its collector's. */
@@ -18,5 +15,5 @@ void spe_intake_free(struct spe_intake *intake);
 int spe_intake_add(struct spe_intake *intake, struct tracer *tracer, const struct roster_thread *thread,
 		   const struct capture *run);
 
-/* Adds what has gathered to the JSON object that `chunk` ends with. */
-void spe_intake_flush(struct spe_intake *intake, bool last, struct buffer *chunk);
+/* Adds what has gathered to the JSON object that `chunk` ends with. Returns 0 or -ENOMEM. */
+int spe_intake_flush(struct spe_intake *intake, bool last, struct buffer *chunk);

@@ -130,8 +130,7 @@ static void trace_user(const struct catalog_process *process, const struct captu
 	}
 }
 
-int tracer_run(struct tracer *tracer, const struct catalog_process *process, const struct capture *capture,
-	       uint32_t contents)
+static struct trace *clear_trace(struct tracer *tracer)
 {
 	struct trace *trace = &tracer->trace;
 
@@ -139,6 +138,33 @@ int tracer_run(struct tracer *tracer, const struct catalog_process *process, con
 	trace->kernel_count = trace->user.count = 0;
 	trace->kernel_is_cut = false;
 	trace->user.is_whole = true;
+	return trace;
+}
+
+int tracer_name_instruction(struct tracer *tracer, const struct catalog_process *process, uint64_t address,
+			    bool in_kernel)
+{
+	struct trace *trace = clear_trace(tracer);
+	uint64_t name = 0;
+
+	if (in_kernel) {
+		int r = name_address(tracer, address, &name);
+
+		trace->kernel[trace->kernel_count++] = (uint32_t)name;
+		return r;
+	}
+
+	struct unwind_input input = { .space = &process->space, .registers.valid = REGISTER_BIT(REGISTER_PC) };
+	input.registers.values[REGISTER_PC] = address;
+	unwind(&input, &trace->user);
+	trace->user.is_whole = true;
+	return 0;
+}
+
+int tracer_run(struct tracer *tracer, const struct catalog_process *process, const struct capture *capture,
+	       uint32_t contents)
+{
+	struct trace *trace = clear_trace(tracer);
 
 	if ((contents & CONTENT_USER_STACK) && !(capture->flags & CAPTURE_KERNEL_ONLY))
 		trace_user(process, capture, &trace->user);

@@ -31,6 +31,10 @@ void tracer_deinit(struct tracer *tracer);
 /* Takes a descriptor of /proc/kallsyms. */
 int tracer_set_kernel_symbols(struct tracer *tracer, int fd);
 
+/* Fills `tracer->trace` with one frame, that of the instruction at `address`. Returns 0 or -ENOMEM. */
+int tracer_name_instruction(struct tracer *tracer, const struct catalog_process *process, uint64_t address,
+			    bool in_kernel);
+
 /*
  * Fills `tracer->trace` with the parts that `contents` (enum content) asks for. The stacks follow
  * `capture`, whose sizes have been checked. Returns 0 or -ENOMEM.

@@ -12,6 +12,7 @@ add_executable(perfmon-client
   progress.c
   record.c
   record_stream.c
+  record_spe.c
   recorder.c
   report.c
   selection.c

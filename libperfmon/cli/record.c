@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "cli/record_spe.h"
 #include "cli/recorder.h"
 #include "cli/target.h"
 #include "profile/output_file.h"
@@ -14,6 +15,7 @@ struct settings {
 	struct target *target;
 	const char *path;
 	int kind_option;
+	bool has_spe_options;
 	struct buffer events;
 };
 
@@ -36,15 +38,17 @@ static void print_help(void)
 	      "      --cpu             only where they run\n"
 	      "  -e, --events LIST     where they cause these events, as `events` names them; in a\n"
 	      "                        group, {a,b}, b is read at each sample of a\n"
+	      "      --spe             which instructions wait for memory, with Arm SPE\n"
 	      "  -F, --frequency HZ    samples a second, 1 to 10000 (default: 99; with -e, 999)\n"
 	      "  -c, --period N        a sample every N events (default for a tracepoint: 1), or\n"
-	      "                        without -e, every N nanoseconds\n"
+	      "                        with --spe every N operations (16384), or else every N ns\n"
 	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
-	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n"
+	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n" SPE_HELP "\n"
 	      "Examples:\n"
 	      "  perfmon-client record -p \"$(pidof redis-server)\" -d 10s\n"
 	      "  perfmon-client record --cpu -F 999 -- make -j8\n"
-	      "  perfmon-client record -e page-faults -c 1 -- ./server\n",
+	      "  perfmon-client record -e page-faults -c 1 -- ./server\n"
+	      "  perfmon-client record --spe --operations load --min-latency 50 -- ./server\n",
 	      stdout);
 }
 
@@ -53,15 +57,21 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	struct settings *settings = context;
 	struct perfmon_session_options *options = &settings->target->options;
 
+	if (option > OPTION_SPE) {
+		settings->has_spe_options = true;
+		return record_take_spe_option(invocation, option, value, options);
+	}
+
 	switch (option) {
+	case OPTION_SPE:
 	case OPTION_WALL:
 	case OPTION_CPU:
 	case 'e':
 		if (settings->kind_option && settings->kind_option != option)
-			return cli_wrong_call(invocation, "choose one of --wall, --cpu and -e");
+			return cli_wrong_call(invocation, "choose one of --wall, --cpu, -e and --spe");
 		settings->kind_option = option;
 		options->kind = option == 'e'          ? PERFMON_KIND_EVENT
-				: option == OPTION_CPU ? PERFMON_KIND_CPU
+				: option == OPTION_SPE ? PERFMON_KIND_SPE : option == OPTION_CPU ? PERFMON_KIND_CPU
 						       : PERFMON_KIND_WALL;
 		if (option == 'e')
 			buffer_printf(&settings->events, "%s%s", settings->events.size ? "," : "", value);
@@ -119,6 +129,7 @@ static int run(struct invocation *invocation)
 		{ "frequency", required_argument, NULL, 'F' },
 		{ "duration", required_argument, NULL, 'd' },
 		{ "output", required_argument, NULL, 'o' },
+		SPE_OPTIONS,
 		TARGET_OPTIONS,
 		COMMON_OPTIONS,
 	};
@@ -134,9 +145,13 @@ static int run(struct invocation *invocation)
 
 	if (target.options.period_count && target.options.frequency_hz)
 		return cli_wrong_call(invocation, "choose either -F or -c");
+	if (settings.has_spe_options && target.options.kind != PERFMON_KIND_SPE)
+		return cli_wrong_call(invocation, "one of these options goes only with --spe");
+	if (target.options.kind == PERFMON_KIND_SPE && (target.options.frequency_hz || target.options.contents))
+		return cli_wrong_call(invocation, "--spe takes neither -F nor --sample; -c sets its interval");
 	if (target.options.kind == PERFMON_KIND_EVENT) {
 		target.options.events = buffer_text(&settings.events);
-	} else {
+	} else if (target.options.kind != PERFMON_KIND_SPE) {
 		target.options.period_ns = target.options.period_count;
 		target.options.period_count = 0;
 	}

@@ -1,10 +1,12 @@
 #include "client/request.h"
 
+#include <inttypes.h>
+
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "client/failure.h"
 
-static const char *const kind_names[] = { "wall", "cpu", "event" };
+static const char *const kind_names[] = { "wall", "cpu", "event", "spe" };
 
 /* In the order of their bits. */
 static const char *const content_names[] = { "state", "kernelStack", "userStack" };
@@ -37,7 +39,7 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 				   "set `target`, and `ids` and `id_count` or `cgroup`",
 				   "the options name no target");
 	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) || ret->contents >> ARRAY_LENGTH(content_names) ||
-	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
+	    ret->spe_flags >= 2 * PERFMON_SPE_KEEP_RECORDS || ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
 	return 0;
@@ -88,6 +90,31 @@ static int set_buffer(json_t *request, const struct perfmon_session_options *opt
 			  options->when_full == PERFMON_FULL_OVERWRITE ? "overwrite" : "stop"));
 }
 
+static int set_spe(json_t *request, const struct perfmon_session_options *options)
+{
+	const uint32_t flags = options->spe_flags;
+	const bool user = flags & PERFMON_SPE_USER;
+	const bool kernel = flags & PERFMON_SPE_KERNEL;
+
+	/* clang-format off */
+	json_t *spe = json_pack("{s[s* s* s*] ss sb sb sb sb so so*}",
+				"operations", flags & PERFMON_SPE_LOADS ? "load" : NULL,
+					      flags & PERFMON_SPE_STORES ? "store" : NULL,
+					      flags & PERFMON_SPE_BRANCHES ? "branch" : NULL,
+				"levels", user == kernel ? "both" : user ? "user" : "kernel",
+				"jitter", !(flags & PERFMON_SPE_NO_JITTER),
+				"timestamps", !(flags & PERFMON_SPE_NO_TIMESTAMPS),
+				"physicalAddresses", (flags & PERFMON_SPE_PHYSICAL_ADDRESSES) != 0,
+				"keepRecords", (flags & PERFMON_SPE_KEEP_RECORDS) != 0,
+				"eventFilter", json_sprintf("0x%" PRIx64, options->spe_event_filter),
+				"cpus", options->spe_cpus ? json_text(options->spe_cpus) : NULL);
+	/* clang-format on */
+
+	return json_object_set_new(request, "spe", spe) ?: set_unless_zero(spe, "interval", options->period_count)
+		       ?: set_unless_zero(spe, "minLatency", options->spe_min_latency)
+		       ?: set_unless_zero(spe, "bufferBytes", options->spe_buffer_bytes);
+}
+
 int request_stacks(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)
 {
 	struct perfmon_session_options settings;
@@ -112,7 +139,7 @@ int request_record(const struct perfmon_session_options *options, json_t **ret, 
 	double seconds = (double)settings.duration_ns / (double)NS_PER_SECOND;
 	if (json_object_set_new(request, "kind", json_string(kind_names[settings.kind])) < 0 ||
 	    (settings.events && json_object_set_new(request, "events", json_text(settings.events)) < 0) ||
-	    set_unless_zero(request, "periodCount", settings.period_count) < 0 ||
+	    (settings.kind == PERFMON_KIND_SPE ? set_spe(request, &settings) : set_unless_zero(request, "periodCount", settings.period_count)) < 0 ||
 	    set_buffer(request, &settings) < 0 ||
 	    set_unless_zero(request, "frequency", settings.frequency_hz) < 0 ||
 	    set_unless_zero(request, "periodNs", settings.period_ns) < 0 ||

@@ -25,6 +25,7 @@ enum perfmon_kind {
 	PERFMON_KIND_WALL = 0,
 	PERFMON_KIND_CPU = 1,
 	PERFMON_KIND_EVENT = 2,
+	PERFMON_KIND_SPE = 3,
 };
 
 enum perfmon_content {
@@ -45,6 +46,20 @@ enum perfmon_when_full {
 	PERFMON_FULL_OVERWRITE = 1, /* the oldest records */
 };
 
+enum perfmon_spe_flags {
+	/* Only these operations. Default: all. */
+	PERFMON_SPE_LOADS = 1 << 0,
+	PERFMON_SPE_STORES = 1 << 1,
+	PERFMON_SPE_BRANCHES = 1 << 2,
+	/* Only this code. Default: both. */
+	PERFMON_SPE_USER = 1 << 3,
+	PERFMON_SPE_KERNEL = 1 << 4,
+	PERFMON_SPE_NO_JITTER = 1 << 5,
+	PERFMON_SPE_NO_TIMESTAMPS = 1 << 6,      /* privileged */
+	PERFMON_SPE_PHYSICAL_ADDRESSES = 1 << 7, /* privileged */
+	PERFMON_SPE_KEEP_RECORDS = 1 << 8,       /* chunks carry single records, besides their sums */
+};
+
 struct perfmon_session_options {
 	size_t size;
 	enum perfmon_target_kind target;
@@ -61,6 +76,13 @@ struct perfmon_session_options {
 	uint64_t period_count; /* in place of the frequency: a sample every so many events */
 	uint32_t buffer_bytes; /* for each CPU, to be read through <libperfmon/buffer.h>; default: none */
 	enum perfmon_when_full when_full;
+
+	/* PERFMON_KIND_SPE. Its interval, in operations, is `period_count`. */
+	uint32_t spe_flags; /* of enum perfmon_spe_flags */
+	uint32_t spe_buffer_bytes; /* each CPU's ring: a power of two; default: 4 MiB */
+	uint64_t spe_min_latency; /* in cycles */
+	uint64_t spe_event_filter; /* only operations with all of these bits in their events packet */
+	const char *spe_cpus; /* such as "0-3,8"; default: all that have SPE */
 };
 
 /* Returns once sampling has begun. */
