@@ -120,7 +120,8 @@ class Tallies(Counting):
     def test_example(self):
         output = self.run_program(BUILD / "examples/example-count", PAGES,
                                   env={"PERFMON_SOCKET": str(self.daemon.socket)}).stdout
-        self.assertAlmostEqual(int(output.split()[1]), PAGES + 250, delta=250)
+        # Under ASan, every eight pages also touch one of shadow memory.
+        self.assertIn(int(output.split()[1]), range(PAGES, PAGES + PAGES // 8 + 500))
 
     def test_users_count_only_their_own(self):
         own, foreign = (self.start_workload("toucher", PAGES, uid=uid) for uid in (ALICE, BOB))
