@@ -1,0 +1,81 @@
+/*
+ * The unwinder, with the ELF symbols and the CFI that it reads. The input is a file that is mapped whole, and
+ * then a `struct sample`.
+ */
+#include "stacks/unwinder.h"
+
+#include "require.h"
+#include "stacks/demangle.h"
+
+#define FILE_ADDRESS 0x10000
+#define FILE_MAX_BYTES 0x10000
+#define STACK_ADDRESS 0x20000
+#define STACK_WORDS 64
+#define SAMPLE_REGISTERS 33
+
+/* Words of 32 bits leave a change a fair chance of making an address in the file or on the stack. */
+struct sample {
+	uint64_t unknown_registers;
+	uint32_t initial_sp;
+	uint32_t registers[SAMPLE_REGISTERS];
+	uint32_t stack[STACK_WORDS];
+};
+
+static void name_frames(const struct user_stack *stack)
+{
+	char name[FUNCTION_NAME_MAX_BYTES + 1];
+	uint64_t start;
+
+	for (size_t i = 0; i < stack->count && i < STACK_WORDS; i++) {
+		const struct site *site = stack->sites[i];
+
+		if (site && site->symbol)
+			demangle(site->symbol, name);
+		if (site && site_function_start(site, &start))
+			REQUIRE(start <= site->address);
+	}
+}
+
+static void walk(const struct address_space *space, const struct sample *sample)
+{
+	static struct user_stack stack;
+	uint64_t words[STACK_WORDS];
+	struct unwind_input input = {
+		.space = space,
+		.memory = { STACK_ADDRESS, (const uint8_t *)words, sizeof(words) },
+		.initial_sp = sample->initial_sp,
+	};
+
+	for (size_t i = 0; i < STACK_WORDS; i++)
+		words[i] = sample->stack[i];
+	for (unsigned i = 0; i < REGISTER_COUNT; i++)
+		if (!(sample->unknown_registers & REGISTER_BIT(i)))
+			registers_set(&input.registers, i, sample->registers[i]);
+
+	unwind(&input, &stack);
+	REQUIRE(stack.count <= UNWIND_MAX_FRAMES);
+	name_frames(&stack);
+
+	/* What the first walk cached must not change the answer. */
+	const size_t count = stack.count;
+	unwind(&input, &stack);
+	REQUIRE(stack.count == count);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	AUTO(address_space_deinit) struct address_space space = { 0 };
+	AUTO(module_unref) struct module *module = NULL;
+	struct sample sample;
+
+	if (size < sizeof(sample))
+		return 0;
+	size -= sizeof(sample);
+	memcpy(&sample, data + size, sizeof(sample));
+
+	REQUIRE(module_new(1, "input", file_of(data, size), NULL, &module) == 0);
+	const struct mapping mapping = { FILE_ADDRESS, FILE_ADDRESS + FILE_MAX_BYTES, 0, module };
+	REQUIRE(address_space_map(&space, &mapping) > 0);
+	walk(&space, &sample);
+	return 0;
+}
