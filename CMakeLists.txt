@@ -17,6 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
@@ -35,6 +36,10 @@ endif()
 
 add_subdirectory(libperfmon)
 add_subdirectory(daemon)
+add_subdirectory(docs/man)
+add_subdirectory(systemd/packaging)
+# The client looks beside itself for the daemon that it starts when none is running.
+install(TARGETS perfmond perfmon-client)
 if(PERFMOND_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)

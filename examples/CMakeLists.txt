@@ -8,3 +8,7 @@ set_target_properties(example-buffers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAK
 add_executable(example-count count.c)
 target_link_libraries(example-count PRIVATE perfmon perfmond_flags)
 set_target_properties(example-count PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(example-self self.c)
+target_link_libraries(example-self PRIVATE perfmon perfmond_flags)
+set_target_properties(example-self PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

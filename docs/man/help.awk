@@ -22,15 +22,17 @@ undescribed && gap { title("Description"); undescribed = 0 }
 
 /^ / && in_examples { set_verbatim(1); print literal(substr($0, 3)); next }
 
-# An entry: its name, and after two spaces or more what it means. Deeper lines go on with that.
+# An entry: its name, and what it means. Deeper lines go on with that.
 /^  [^ ]/ || /^      --/ {
 	entry = trim($0)
-	if (match(entry, /.*[^ ]  +/)) {
-		tag(trim(substr(entry, 1, RLENGTH)))
-		print literal(substr(entry, RLENGTH + 1))
-	} else {
-		tag(entry)
-	}
+	end = length(entry)
+	if (match(entry, /.*[^ ]  +/))
+		end = RLENGTH
+	else if (match(entry, /^--[^ ]+( [A-Z][^ ]*)? [a-z]/))
+		end = RLENGTH - 1
+	tag(trim(substr(entry, 1, end)))
+	if (end < length(entry))
+		print literal(substr(entry, end + 1))
 	in_list = 1
 	gap = 0
 	next

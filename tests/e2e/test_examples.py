@@ -47,6 +47,13 @@ class Examples(TestCase):
         self.assertIn(f"{sleepers.pid} sleepers: 0.000 s running, 0.000 s runnable, {blocked:.3f} s blocked", text)
         self.assertRegex(text, r"heaviest: \S+ in \S+")
 
+    def test_c_profiles_itself(self):
+        text = self.run_program(BUILD / "examples/example-self", "self.perfmon", env=self.env).stdout
+        seconds = {name: float(value) for value, name in re.findall(r"(\S+) s in (\w+)", text)}
+        # It computes for 0.2 s of CPU time, and rests for 0.4 s. A busy machine only adds to both.
+        self.assertGreater(seconds["compute"], 0.1)
+        self.assertGreater(seconds["rest"], 0.2)
+
     def test_each_reports_a_refusal(self):
         self.need_programs("socat", "jq")
         gone = self.start("true")

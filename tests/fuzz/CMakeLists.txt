@@ -13,3 +13,9 @@ function(fuzz_target name)
 endfunction()
 
 fuzz_target(spe perfmon_views)
+fuzz_target(events perfmond_pmu)
+fuzz_target(recording perfmon_views)
+fuzz_target(request perfmond_methods)
+fuzz_target(unwinder perfmon_stacks)
+
+add_compile_definitions(FUZZ_SYSFS="${CMAKE_CURRENT_SOURCE_DIR}/sysfs")

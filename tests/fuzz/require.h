@@ -1,4 +1,4 @@
-/* What the fuzz targets share. */
+/* Checks and inputs for the fuzz targets. */
 #pragma once
 
 #include <stdint.h>
@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "fuzz.h"
 
 /* An assertion that every build keeps. */
 #define REQUIRE(condition) ((condition) ? (void)0 : fail_requirement(__FILE__, __LINE__, #condition))
@@ -24,5 +26,3 @@ static inline int file_of(const uint8_t *data, size_t size)
 	REQUIRE(fd >= 0 && pwrite(fd, data, size, 0) == (ssize_t)size);
 	return fd;
 }
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -3,8 +3,8 @@
 
 #include "base/arithmetic.h"
 #include "base/utf8.h"
-#include "require.h"
 #include "profile/reader.h"
+#include "require.h"
 #include "views/export.h"
 #include "views/views.h"
 
@@ -36,7 +36,8 @@ static void report(const struct profile *profile, const struct account *account)
 	buffer_clear(&text);
 	view_report_json(&text, profile, account);
 	AUTO(json_decref)
-	json_t *parsed = json_loadb((const char *)text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+	json_t *parsed = json_loadb((const char *)text.data, text.size,
+				    JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
 	REQUIRE(parsed || text.failed);
 }
 
@@ -63,7 +64,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		REQUIRE(error.name && error.cause[0]);
 		return 0;
 	}
-	for (uint32_t event = 0; event == 0 || (event < profile.events.count && event < MAX_EVENTS_SHOWN); event++) {
+	for (uint32_t event = 0; event == 0 || (event < profile.events.count && event < MAX_EVENTS_SHOWN);
+	     event++) {
 		AUTO(account_deinit) struct account account = { 0 };
 
 		REQUIRE(account_build(&account, &profile, &(struct account_filter){ .event = event }) >= 0);

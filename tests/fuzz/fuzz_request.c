@@ -1,4 +1,5 @@
-/* Framing, the envelope and the parameters. The input is what a client sends, after a byte for the size of a read. */
+/* Framing, the envelope and the parameters. The input is what a client sends, after a byte for the size of a
+ * read. */
 #include "server/request.h"
 
 #include <string.h>
@@ -46,7 +47,8 @@ static void read_as_every_type(const struct parameters *parameters, const char *
 	check_refusal(parameters_enum(parameters, name, names, &index, &error), &error);
 	check_refusal(parameters_enum_set(parameters, name, names, &set, &error), &error);
 	check_refusal(parameters_object(parameters, name, names, &nested, &error), &error);
-	check_refusal(parameters_integers(parameters, name, range, MAX_ITEMS, &integers, &count, &error), &error);
+	check_refusal(parameters_integers(parameters, name, range, MAX_ITEMS, &integers, &count, &error),
+		      &error);
 
 	REQUIRE(integer >= range.least && integer <= range.most && real >= 0 && real <= 1e6);
 	REQUIRE(strlen(text) <= MAX_ITEMS && count <= MAX_ITEMS && index < 4 && set < 1 << 4);
@@ -79,8 +81,11 @@ static void take_message(const struct varlink_message *message)
 		return;
 
 	const struct parameters parameters = { .object = request.parameters };
-	check_refusal(parameters_check_known(&parameters, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), &error), &error);
-	for (void *at = json_object_iter(parameters.object); at; at = json_object_iter_next(parameters.object, at))
+	check_refusal(
+		parameters_check_known(&parameters, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), &error),
+		&error);
+	for (void *at = json_object_iter(parameters.object); at;
+	     at = json_object_iter_next(parameters.object, at))
 		read_as_every_type(&parameters, json_object_iter_key(at));
 	read_as_recording(&parameters);
 }

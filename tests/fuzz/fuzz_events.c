@@ -1,8 +1,8 @@
 /* The event parser, on the small machine that the folder `sysfs` describes. The input is an event list. */
 #include <string.h>
 
-#include "require.h"
 #include "pmu/event.h"
+#include "require.h"
 
 static void check_events(const struct event_list *list)
 {
