@@ -369,9 +369,9 @@ int session_new(struct sessions *sessions, struct session_settings *settings,
 				      on_timer, session);
 	if (r >= 0)
 		r = sessions_admit(sessions, &session->member, &session->settings.viewer, error);
-	if (r >= 0 && settings->buffer.size_bytes)
-		r = cpu_buffers_new(sessions, &settings->viewer, settings->buffer, &session->member.buffers,
-				    error);
+	if (r >= 0 && session->settings.buffer.size_bytes)
+		r = cpu_buffers_new(sessions, &session->settings.viewer, session->settings.buffer,
+				    &session->member.buffers, error);
 	if (r < 0)
 		return r;
 

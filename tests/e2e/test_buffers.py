@@ -73,6 +73,7 @@ class Buffers(TestCase):
     def descriptor(self):
         self.connection.send("OpenBuffer", {"session": self.session, "cpu": CPU})
         text, fds, _, _ = socket.recv_fds(self.connection.socket, 4096, 4)
+        self.assertNotIn("error", json.loads(text[:-1]))
         self.assertEqual((json.loads(text[:-1])["parameters"]["descriptor"], len(fds)), (0, 1))
         return self.enterContext(open(fds[0], "rb"))
 
@@ -124,6 +125,25 @@ class Buffers(TestCase):
         child = shell.step()
         wait_until(lambda: [r["type"] for r in self.records() if r["pid"] == child and "sample" not in r]
                    == ["threadStart", "threadExit"], "the child's start and exit")
+
+    def test_a_sample_names_its_event_and_holds_its_groups_values(self):
+        pages, calls = 400, 400
+        workload = self.start_workload("causes", pages, calls)
+        os.sched_setaffinity(workload.pid, {CPU})
+        self.session = self.connection.call(
+            "CreateSession", target={"pids": [workload.pid]}, periodCount=1, buffer={"sizeBytes": 1 << 20},
+            events="minor-faults,{syscalls:sys_enter_getppid,page-faults}")["session"]
+        self.call("StartSession")
+        workload.finish()
+        self.recorded_times()
+
+        records = decode(self.descriptor().read())[1]
+        self.assertEqual(records, self.records())
+        alone, grouped = ([r["sample"]["values"] for r in records if "sample" in r and r["sample"]["event"] == event]
+                          for event in (0, 1))
+        self.assertEqual(({len(values) for values in alone}, len(grouped)), ({0}, 2 * calls))
+        self.assertGreaterEqual(len(alone), 2 * pages)
+        self.assertTrue(0.98 * 2 * pages <= sum(int(faults) for faults, in grouped) <= len(alone), grouped)
 
     def test_a_user_gets_only_their_own_records(self):
         own, other = self.spinner(ALICE), self.spinner(BOB)
