@@ -3,6 +3,7 @@
 #include <elfutils/libdwelf.h>
 #include <stdio.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 
 #include "base/arithmetic.h"
 #include "base/cleanup.h"
@@ -97,7 +98,41 @@ static void read_build_id(struct elf_file *file)
 		snprintf(file->build_id + index * 2, 3, "%02x", ((const uint8_t *)bytes)[index]);
 }
 
-static int read_layout(struct elf_file *file)
+static bool has_eh_frame_segment(Elf *elf)
+{
+	GElf_Phdr header;
+
+	for (int index = 0; index < MAX_SEGMENTS && gelf_getphdr(elf, index, &header); index++)
+		if (header.p_type == PT_GNU_EH_FRAME)
+			return true;
+	return false;
+}
+
+/*
+ * Without the section, libdw goes by the segment and reads the whole file, whatever its size. libelf then
+ * never frees the sections that it had read before, so that takes a fresh handle.
+ */
+static void open_cfi(struct elf_file *file, int fd)
+{
+	struct stat status;
+
+	if (!file->unread_eh_frame && !file->image) {
+		if (!has_eh_frame_segment(file->elf) || fstat(fd, &status) < 0 ||
+		    (uint64_t)status.st_size > ELF_MAX_SECTION_BYTES)
+			return;
+
+		Elf *whole = elf_begin(fd, ELF_C_READ, NULL);
+		if (!elf_rawfile(whole, NULL)) {
+			elf_end(whole);
+			return;
+		}
+		elf_end(file->elf);
+		file->elf = whole;
+	}
+	file->cfi = dwarf_getcfi_elf(file->elf);
+}
+
+static int read_layout(struct elf_file *file, int fd)
 {
 	GElf_Ehdr header;
 
@@ -109,7 +144,7 @@ static int read_layout(struct elf_file *file)
 	find_sections(file);
 	read_build_id(file);
 	if (header.e_machine == MACHINE_ELF && header.e_ident[EI_CLASS] == ELFCLASS64)
-		file->cfi = dwarf_getcfi_elf(file->elf);
+		open_cfi(file, fd);
 	return 0;
 }
 
@@ -122,7 +157,7 @@ int elf_file_open(int fd, struct elf_file **ret)
 	elf_version(EV_CURRENT);
 	file->elf = elf_begin(fd, ELF_C_READ, NULL);
 
-	int r = read_layout(file);
+	int r = read_layout(file, fd);
 	if (r < 0)
 		return r;
 
@@ -149,7 +184,7 @@ int elf_file_open_vdso(struct elf_file **ret)
 	elf_version(EV_CURRENT);
 	file->elf = elf_memory(memcpy(file->image, header, size), size);
 
-	int r = read_layout(file);
+	int r = read_layout(file, -1);
 	if (r < 0)
 		return r;
 

@@ -50,7 +50,8 @@ static void export(const struct profile *profile, const struct account *account)
 		AUTO(output_file_deinit) struct output_file file = OUTPUT_FILE_INIT;
 
 		REQUIRE(output_file_open_fd(&file, sink, &error) == 0);
-		(*format)->write(profile, account, &file, &error);
+		if ((*format)->write)
+			(*format)->write(profile, account, &file, &error);
 	}
 }
 
