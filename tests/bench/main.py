@@ -2,12 +2,15 @@
 
 import sys
 
+import spe
 import steady_pass
 import unwinding
 from harness import TestCase
 
 # An entry takes a harness.TestCase, to start things with, and returns its Rows.
 ENTRIES = {
+    "spe-decoder": spe.measure_decoder,
+    "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
     "unwinding": unwinding.measure,
 }

@@ -1,0 +1,187 @@
+/* The SPE decoder wherever its stream is cut, and the tally's way through chunks. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/arithmetic.h"
+#include "base/random.h"
+#include "profile/chunk.h"
+#include "views/spe_findings.h"
+
+#define MIDR 0x410fd0c0
+#define HOT_LINE 0x7000
+
+static const char first_chunk[] =
+	"{\"header\":{\"format\":\"perfmon\",\"version\":1,\"kind\":\"spe\",\"spe\":{\"midr\":\"0x410fd0c0\"},"
+	"\"events\":[{\"name\":\"arm_spe\"}]},\"frames\":[{}],\"stacks\":{\"parent\":[-1],\"frame\":[0]},"
+	"\"processes\":[{\"id\":0,\"pid\":1,\"name\":\"a\"}],\"threads\":[{\"id\":0,\"process\":0,\"tid\":1,"
+	"\"name\":\"a\"},{\"id\":1,\"process\":0,\"tid\":2,\"name\":\"b\"}]}";
+
+static struct spe_record random_record(struct random *random)
+{
+	return (struct spe_record){
+		.present = SPE_HAS_PC | SPE_HAS_OPERATION | SPE_HAS_EVENTS | SPE_HAS_TOTAL_LATENCY | SPE_HAS_DATA_SOURCE |
+			   SPE_HAS_VIRTUAL_ADDRESS | (random_next(random) & 1 ? SPE_HAS_TIMESTAMP : 0),
+		.pc = 0x1000 + 4 * random_between(random, 0, 20),
+		.virtual_address = random_next(random) >> 20,
+		.events = random_next(random) >> random_between(random, 0, 63),
+		.data_source = random_between(random, 0, 20),
+		.total_latency = (uint16_t)(random_next(random) >> random_between(random, 48, 63)),
+		.operation_class = SPE_CLASS_MEMORY,
+		.operation_subclass = (uint8_t)random_between(random, 0, 1),
+	};
+}
+
+static int append_packets(const struct spe_record *record, void *context)
+{
+	uint8_t packets[SPE_MAX_ENCODED_BYTES];
+
+	buffer_append(context, packets, spe_record_encode(record, packets));
+	return 0;
+}
+
+static int check_range(const struct spe_record *record, void *context)
+{
+	assert_int_equal(record->offset, ((struct buffer *)context)->size);
+	append_packets(record, context);
+	assert_int_equal(record->offset + record->size, ((struct buffer *)context)->size);
+	return 0;
+}
+
+static void test_every_cut(void **state)
+{
+	AUTO(buffer_deinit) struct buffer stream = { 0 };
+	struct random random = { 1 };
+
+	(void)state;
+	for (int i = 0; i < 30; i++) {
+		struct spe_record record = random_record(&random);
+		append_packets(&record, &stream);
+	}
+	for (size_t piece = 1; piece <= stream.size; piece++) {
+		AUTO(buffer_deinit) struct buffer seen = { 0 };
+		struct spe_decoder decoder = { 0 };
+
+		for (size_t at = 0; at < stream.size; at += piece)
+			spe_decoder_feed(&decoder, stream.data + at, min_u64(piece, stream.size - at), check_range, &seen);
+		assert_int_equal(seen.size, stream.size);
+		assert_memory_equal(seen.data, stream.data, stream.size);
+	}
+}
+
+static void pass_chunk(struct spe_tally *tally, bool last, struct profile *profile)
+{
+	AUTO(buffer_deinit) struct buffer chunk = { 0 };
+
+	buffer_append_text(&chunk, "{\"elapsedNs\":1");
+	spe_tally_write(tally, last, &chunk);
+	buffer_append_text(&chunk, "}");
+	assert_int_equal(profile_add_chunk(profile, (const char *)chunk.data, chunk.size, NULL), 0);
+}
+
+static int listen_to(const struct spe_record *record, const struct spe_origin *origin, void *context)
+{
+	buffer_printf(context, "%u %d %d", origin->thread, origin->cpu, (int)origin->time_ns);
+	return append_packets(record, context);
+}
+
+static void test_chunks_lose_nothing(void **state)
+{
+	AUTO(buffer_deinit) struct buffer sent = { 0 };
+	AUTO(buffer_deinit) struct buffer kept = { 0 };
+	AUTO(profile_deinit) struct profile profile = { .spe_listener = { listen_to, &kept } };
+	AUTO(spe_findings_deinit) struct spe_findings findings = { 0 };
+	AUTO(spe_tally_free) struct spe_tally *tally = NULL;
+	struct spe_sums expected = { 0 };
+	struct random random = { 2 };
+
+	(void)state;
+	assert_int_equal(profile_add_chunk(&profile, first_chunk, strlen(first_chunk), NULL), 0);
+	assert_int_equal(spe_tally_new(&(struct spe_tally_config){ MIDR, true }, &tally), 0);
+	for (uint32_t i = 1; i <= 5000; i++) {
+		struct spe_record record = random_record(&random);
+		struct spe_origin origin = { .thread = i % 2, .cpu = (int32_t)(i % 3), .time_ns = i };
+
+		assert_int_equal(spe_tally_add(tally, &record, &origin), 0);
+		spe_sums_add(&expected, &record, spe_record_source(&record, spe_model_find(MIDR)));
+		listen_to(&record, &origin, &sent);
+		if (i % 250 == 0)
+			pass_chunk(tally, i == 5000, &profile);
+	}
+	assert_int_equal(profile_finish_spe(&profile, NULL), 0);
+	assert_int_equal(spe_findings_build(&findings, &profile), 0);
+	assert_memory_equal(&findings.total, &expected, sizeof(expected));
+	assert_int_equal(findings.instructions.count, 21);
+	assert_int_equal(profile.events.items[0].samples, 5000);
+	assert_int_equal(kept.size, sent.size);
+	assert_memory_equal(kept.data, sent.data, sent.size);
+}
+
+/* One record in 2,000 is on the line. A third go to 4,000 private lines, and the rest to new ones. */
+static void test_contended_line_among_millions(void **state)
+{
+	AUTO(profile_deinit) struct profile profile = { 0 };
+	AUTO(spe_findings_deinit) struct spe_findings findings = { 0 };
+	AUTO(spe_tally_free) struct spe_tally *tally = NULL;
+	struct random random = { 3 };
+
+	(void)state;
+	assert_int_equal(profile_add_chunk(&profile, first_chunk, strlen(first_chunk), NULL), 0);
+	assert_int_equal(spe_tally_new(&(struct spe_tally_config){ MIDR, false }, &tally), 0);
+	for (uint32_t i = 1; i <= 3000000; i++) {
+		struct spe_record record = random_record(&random);
+		struct spe_origin origin = { 0 };
+
+		if (i % 2000 == 0) {
+			origin.thread = i / 2000 % 2;
+			record.pc = 0x1000;
+			record.virtual_address = HOT_LINE + 8 * origin.thread;
+		} else if (i % 3 == 0) {
+			record.virtual_address = 0x100000 + SPE_LINE_BYTES * random_between(&random, 0, 3999);
+		}
+		assert_int_equal(spe_tally_add(tally, &record, &origin), 0);
+		if (i % 100000 == 0)
+			pass_chunk(tally, i == 3000000, &profile);
+	}
+	assert_int_equal(spe_findings_build(&findings, &profile), 0);
+	assert_int_equal(findings.lines.count, 1);
+
+	const struct spe_contended_line *found = findings.lines.items;
+	assert_int_equal(found->line->address, HOT_LINE);
+	assert_int_equal(found->sharing, SPE_SHARING_FALSE);
+	assert_in_range(found->sums[SPE_ACCESS_READS] + found->sums[SPE_ACCESS_WRITES], 1450, 1500);
+}
+
+static void test_bad_rows(void **state)
+{
+	static const char *const chunks[] = {
+		"{\"speStacks\":[[2,0,1]]}",
+		"{\"speStacks\":[[0,1,1]]}",
+		"{\"speInstructions\":[{\"stack\":1,\"pc\":\"0x1\",\"latencies\":[]}]}",
+		"{\"speInstructions\":[{\"stack\":0,\"pc\":\"0x1\",\"latencies\":[[65536,1]]}]}",
+		"{\"speAccesses\":[{\"thread\":2,\"stack\":0,\"pc\":\"0x1\",\"address\":\"0x1\"}]}",
+		"{\"speRecords\":{\"origins\":[],\"packets\":\"SQAB\"}}",
+		"{\"speRecords\":{\"origins\":[],\"packets\":\"S!AB\"}}",
+	};
+	AUTO(profile_deinit) struct profile profile = { .spe_listener = { listen_to, NULL } };
+
+	(void)state;
+	assert_int_equal(profile_add_chunk(&profile, first_chunk, strlen(first_chunk), NULL), 0);
+	for (size_t i = 0; i < ARRAY_LENGTH(chunks); i++)
+		assert_int_equal(profile_add_chunk(&profile, chunks[i], strlen(chunks[i]), NULL), -EBADMSG);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_every_cut),
+		cmocka_unit_test(test_chunks_lose_nothing),
+		cmocka_unit_test(test_contended_line_among_millions),
+		cmocka_unit_test(test_bad_rows),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
