@@ -89,7 +89,10 @@ class RawFiles(TestCase):
         expected = parse_dump(self.run_program("perf", "report", "-D", "-f", "-i", "perf.data", status=None).stdout)
         seen = self.records(self.write(stream))
         self.assertEqual((len(seen), len(expected)), (4000, 4000))
+        knows_previous_target = any("previousTarget" in theirs for theirs in expected)
         for ours, theirs in zip(seen, expected):
+            if not knows_previous_target:
+                ours.pop("previousTarget", None)
             self.assertEqual(comparable(ours), theirs, ours)
 
     def test_damage_costs_only_its_own_record(self):

@@ -35,7 +35,9 @@ def random_record(random):
     packets = [indexed(0xB0, index, random.getrandbits(64), extended()) for index in (1, 2, 3, 4, 6, 17)]
     packets += [indexed(0x98, index, random.getrandbits(16), extended()) for index in (0, 1, 2, 6, 30)]
     packets += [packet(0x64 | random.randrange(2), random.getrandbits(32)),
-                packet(0x48 | random.randrange(3), random.getrandbits(8))]
+                # Older versions of perf misread a branch whose later bits are set.
+                random.choice([packet(0x48 | OTHER, random.getrandbits(8)), packet(0x48 | MEMORY, random.getrandbits(8)),
+                               packet(0x48 | BRANCH, random.getrandbits(2))])]
     for header in (0x42, 0x43):
         size = random.randrange(4)
         packets.append(packet(header | size << 4, random.getrandbits(min(8 << size, 63))))
