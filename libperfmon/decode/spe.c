@@ -151,6 +151,46 @@ HOT bool take_packet(struct spe_decoder *decoder, const uint8_t *at, bool extend
 	return true;
 }
 
+HOT size_t take_known(struct spe_record *record, unsigned header, const uint8_t *at)
+{
+	uint32_t presence = store(record, header, load(at + 1));
+
+	if (record->present & presence)
+		return 0;
+	record->present |= presence;
+	return 1 + spe_payload_bytes(header);
+}
+
+/*
+ * A short cut for the usual packets inside a record. With a constant size in each case, the CPU can start on
+ * the next packet before this header has been loaded. Returns the size, or 0 to go the long way.
+ */
+HOT size_t take_usual(struct spe_record *record, const uint8_t *at)
+{
+#define USUAL(header) \
+	case header:  \
+		return take_known(record, header, at)
+
+	switch (at[0]) {
+		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_TARGET);
+		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_VIRTUAL);
+		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_PHYSICAL);
+		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_TOTAL);
+		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_ISSUE);
+		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_TRANSLATION);
+		USUAL(SPE_HEADER_CONTEXT);
+		USUAL(SPE_HEADER_CONTEXT + 1);
+		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_OTHER);
+		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_MEMORY);
+		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_BRANCH);
+		USUAL(SPE_HEADER_EVENTS | 1 << SPE_HEADER_SIZE_SHIFT);
+		USUAL(SPE_HEADER_DATA_SOURCE);
+	default:
+		return 0;
+	}
+#undef USUAL
+}
+
 /* Stops early before a packet that is not all there. */
 static int decode(struct spe_decoder *decoder, struct window window, spe_record_handler handler,
 		  void *context, size_t *ret_used)
@@ -165,6 +205,13 @@ static int decode(struct spe_decoder *decoder, struct window window, spe_record_
 		bool extended = false;
 		size_t size = 1;
 
+		size_t usual = decoder->started && left >= SPE_MAX_PACKET_BYTES
+				       ? take_usual(&decoder->record, at)
+				       : 0;
+		if (usual > 0) {
+			used += usual;
+			continue;
+		}
 		if (header == SPE_HEADER_PADDING) {
 			uint64_t word = load(at);
 

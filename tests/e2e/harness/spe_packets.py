@@ -27,6 +27,15 @@ def record(pc, tid=100, operation=(MEMORY, 0), events=0x16, latency=10, address=
     return body.ljust(size - 9, b"\0") + packet(0x71, time)
 
 
+def random_operation(random):
+    """Only subclasses that the architecture defines: versions of perf differ on the reserved ones."""
+    bits = random.getrandbits(8)
+    kind, subclass = random.choice([
+        (OTHER, bits & 1), (OTHER, bits & 0x76 | 0x08), (BRANCH, bits & 3), (MEMORY, bits & 0x1D | 0x02),
+        (MEMORY, bits & 0xF5 | 0x08), (MEMORY, bits & 1 | random.choice([0x00, 0x04, 0x10, 0x30]))])
+    return packet(0x48 | kind, subclass)
+
+
 def random_record(random):
     """Any packets that the architecture has, and indices that it has not, in any order."""
     def extended():
@@ -35,9 +44,7 @@ def random_record(random):
     packets = [indexed(0xB0, index, random.getrandbits(64), extended()) for index in (1, 2, 3, 4, 6, 17)]
     packets += [indexed(0x98, index, random.getrandbits(16), extended()) for index in (0, 1, 2, 6, 30)]
     packets += [packet(0x64 | random.randrange(2), random.getrandbits(32)),
-                # Older versions of perf misread a branch whose later bits are set.
-                random.choice([packet(0x48 | OTHER, random.getrandbits(8)), packet(0x48 | MEMORY, random.getrandbits(8)),
-                               packet(0x48 | BRANCH, random.getrandbits(2))])]
+                random_operation(random)]
     for header in (0x42, 0x43):
         size = random.randrange(4)
         packets.append(packet(header | size << 4, random.getrandbits(min(8 << size, 63))))
