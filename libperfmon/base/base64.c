@@ -31,7 +31,7 @@ bool base64_decode(struct buffer *out, const char *text, size_t size)
 	for (int i = 0; i < 2 && size > 0 && text[size - 1] == '='; i++)
 		size--;
 	for (size_t at = 0; at < size; at++) {
-		const char *digit = memchr(digits, text[at], 64);
+		const char *digit = text[at] ? strchr(digits, text[at]) : NULL;
 
 		if (!digit)
 			return false;
