@@ -2,12 +2,13 @@
 
 #include <ctype.h>
 
+#include "config.h"
 #include "session/settings.h"
 
 #define CPU_LIST_MAX_BYTES 4096
 #define EVENT_FILTER_MAX_BYTES 20
 
-#define SPE_PARAMETERS                                                                                 \
+#define SPE_PARAMETERS                                                                           \
 	"interval", "jitter", "levels", "operations", "minLatency", "eventFilter", "timestamps", \
 		"physicalAddresses", "bufferBytes", "cpus", "mode", "keepRecords"
 
@@ -88,10 +89,11 @@ static int read_rings(const struct parameters *spe, struct spe_settings *setting
 /* Without its time, a record cannot be placed before or after an exec that gains privileges. */
 static int check_access(const struct spe_request *request, enum spe_mode mode, struct error *error)
 {
-	const char *refused = mode != SPE_MODE_DECODED      ? "raw SPE bytes"
-			      : request->physical_addresses ? "physical addresses"
-			      : !request->timestamps        ? "SPE records without timestamps"
-							    : NULL;
+	const char *refused = mode != SPE_MODE_DECODED             ? "raw SPE bytes"
+			      : request->physical_addresses        ? "physical addresses"
+			      : !request->user && !request->kernel ? "the kernel's SPE records"
+			      : !request->timestamps               ? "SPE records without timestamps"
+								   : NULL;
 
 	return refused ? error_set(error, -EACCES, ERROR_ACCESS_DENIED, "ask as root, or do without",
 				   "%s are only for root and the group perfmon", refused)
@@ -110,6 +112,7 @@ int profiler_read_spe(const struct parameters *call, const struct peer *peer, st
 	    read_request(&spe, &request, error) < 0 || read_rings(&spe, &settings, &cpus, error) < 0)
 		return -EINVAL;
 
+	request.kernel &= peer->privileged || config_current()->access.ordinary_kernel_frames;
 	int r = peer->privileged ? 0 : check_access(&request, settings.mode, error);
 	if (r == 0)
 		r = spe_plan_make(sources, &request, &cpus, &settings.plan, error);

@@ -128,12 +128,12 @@ class Spe(GuestCase):
         self.start_daemon()
         profile = self.record("--spe", "-c", 2100, "--keep-records", "--", "spe_work", "shares", 400, uid=ALICE)
         self.assertWorkloadShares(profile)
-        self.assertEqual(profile.report["events"][0]["period"], 2048)
+        self.assertEqual(profile.report["spe"]["interval"], 2048)
         self.assertGreater(profile.folded.in_kernel().weight, 0)
         records = self.records_of(profile)
         self.assertEqual(len(records), profile.quality["samples"])
-        self.assertEqual([row for row in records if "0xffff" in str(row.get("pc"))[:6] and len(row["pc"]) > 16
-                          or "physicalAddress" in row or (row.get("el") and "virtualAddress" in row)], [])
+        self.assertEqual([row for row in records if "physicalAddress" in row
+                          or any(int(row.get(name, "0"), 16) >> 63 for name in ("pc", "virtualAddress"))], [])
         self.assertIn("physical", self.client("record", "--spe", "--physical", "-a", uid=ALICE, status=1).stderr)
         raw = json.dumps({"target": {"all": True}, "spe": {"mode": "raw"}})
         self.assertIn("raw SPE", self.client("call", "CreateSession", raw, uid=ALICE, status=1).stderr)
@@ -188,7 +188,7 @@ class Spe(GuestCase):
                                   "--keep-records", "--", "spe_work", "sharing", 200)
         self.assertEqual(profile.folded.under("bump").weight, profile.quality["samples"])
         self.assertTrue(all("physicalAddress" in row for row in self.records_of(profile)))
-        line = profile.report["spe"]["lines"][0]
+        line = profile.report["spe"]["contendedLines"][0]
         self.assertEqual((line["address"], line["sharing"]), (json.loads(profile.result.stdout)["line"], "false"))
 
     def test_settings_are_checked(self):
@@ -196,7 +196,7 @@ class Spe(GuestCase):
         self.start_daemon()
         profile = self.record("--spe", "-c", 1, "--cpu-list", 1, "--no-timestamps", "--keep-records",
                               "--", "spe_work", "both", 100)
-        self.assertEqual(profile.report["events"][0]["period"], 512)
+        self.assertEqual(profile.report["spe"]["interval"], 512)
         self.assertGreater(profile.folded.under("other").weight, 100)
         self.assertEqual({(row["cpu"], "timestamp" in row) for row in self.records_of(profile)}, {(1, False)})
         for option, value, words in (("--cpu-list", 5, "CPU 5"), ("--min-latency", 4096, "at most 4095"),
