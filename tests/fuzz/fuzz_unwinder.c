@@ -21,6 +21,18 @@ struct sample {
 	uint32_t stack[STACK_WORDS];
 };
 
+/*
+ * libdw sizes a table by the highest register that the CFI names. In the worker, its limit on memory makes that
+ * allocation fail; here, this does.
+ */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+	return "allocator_may_return_null=1:max_allocation_size_mb=64";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
+
 static void name_frames(const struct user_stack *stack)
 {
 	char name[FUNCTION_NAME_MAX_BYTES + 1];
