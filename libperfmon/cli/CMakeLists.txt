@@ -6,6 +6,7 @@ add_executable(perfmon-client
   doctor.c
   events.c
   export.c
+  input.c
   interrupt.c
   link.c
   main.c
@@ -22,3 +23,4 @@ add_executable(perfmon-client
   stat.c
   target.c)
 target_link_libraries(perfmon-client PRIVATE perfmon_client perfmon_views)
+target_link_libraries(perfmon-client PRIVATE perfmon_perf_import)

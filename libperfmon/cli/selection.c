@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "profile/reader.h"
+#include "cli/input.h"
 #include "profile/spe_raw_reader.h"
 
 int selection_take_option(const struct invocation *invocation, int option, const char *value,
@@ -40,8 +40,7 @@ int selection_load(const struct selection *selection, const char *path, struct p
 	if (spe_is_raw_path(path)) {
 		if (profile_read_raw_spe(profile, path, selection->midr, &error) < 0)
 			return cli_fail_with(&error);
-	} else if ((strcmp(path, "-") == 0 ? profile_read_fd(profile, STDIN_FILENO, &error)
-					   : profile_read_file(profile, path, &error)) < 0)
+	} else if (input_read(profile, path, &error) < 0)
 		return cli_fail_with(&error);
 	if (profile->warning[0])
 		cli_note("warning: %s: %s", path, profile->warning);

@@ -42,10 +42,9 @@ static int foreign(struct reader *reader, const char *reason)
 			 reason);
 }
 
-/* Replaces the input with at least `minimum` bytes, or with what is left. */
+/* Fills the input to at least `minimum` bytes, or with what is left. */
 static int read_input(struct reader *reader, int fd, size_t minimum)
 {
-	buffer_clear(&reader->input);
 	while (reader->input.size < minimum) {
 		void *space = buffer_reserve(&reader->input, BLOCK_BYTES);
 		if (!space)
@@ -189,9 +188,12 @@ static int finish(struct reader *reader)
 	return profile_warn(profile, warning) < 0 ? profile_out_of_memory(reader->error) : 0;
 }
 
-int profile_read_fd(struct profile *profile, int fd, struct error *error)
+int profile_read_rest(struct profile *profile, const void *start, size_t size, int fd, struct error *error)
 {
 	AUTO(reader_deinit) struct reader reader = { .profile = profile, .error = error };
+
+	if (size > 0)
+		buffer_append(&reader.input, start, size);
 
 	int r = read_input(&reader, fd, MAGIC_BYTES);
 	if (r >= 0)
@@ -199,10 +201,16 @@ int profile_read_fd(struct profile *profile, int fd, struct error *error)
 
 	while (r >= 0 && reader.input.size > 0 && !reader.damaged) {
 		r = reader.decoder ? decompress(&reader) : copy_plain(&reader);
+		buffer_clear(&reader.input);
 		if (r >= 0)
 			r = read_input(&reader, fd, 1);
 	}
 	return r < 0 ? r : finish(&reader);
+}
+
+int profile_read_fd(struct profile *profile, int fd, struct error *error)
+{
+	return profile_read_rest(profile, NULL, 0, fd, error);
 }
 
 int profile_read_file(struct profile *profile, const char *path, struct error *error)

@@ -10,5 +10,8 @@
 /* Fills an empty profile. A file that is cut short or damaged succeeds, with `profile->warning` set. */
 int profile_read_fd(struct profile *profile, int fd, struct error *error);
 
+/* The same, when the first `size` bytes have been taken from `fd` already. */
+int profile_read_rest(struct profile *profile, const void *start, size_t size, int fd, struct error *error);
+
 /* The same for a path. The error's cause names it. */
 int profile_read_file(struct profile *profile, const char *path, struct error *error);

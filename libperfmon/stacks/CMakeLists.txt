@@ -14,3 +14,13 @@ add_library(perfmon_stacks STATIC
   unwind_rule.c
   unwinder.c)
 target_link_libraries(perfmon_stacks PUBLIC perfmon_base PkgConfig::LIBDW PRIVATE ${LIBIBERTY})
+
+add_library(perfmon_perf_import STATIC
+  local_file.c
+  perf_files.c
+  perf_import.c
+  perf_spe.c
+  perf_stacks.c
+  perf_tasks.c
+)
+target_link_libraries(perfmon_perf_import PUBLIC perfmon_stacks perfmon_perf_data perfmon_profile)

@@ -216,6 +216,17 @@ bool elf_file_address(const struct elf_file *file, uint64_t file_offset, uint64_
 	return false;
 }
 
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *ret)
+{
+	VECTOR_FOREACH(segment, &file->segments) {
+		if (address - segment->address < segment->size) {
+			*ret = segment->file_offset + (address - segment->address);
+			return true;
+		}
+	}
+	return false;
+}
+
 bool elf_file_function_start(struct elf_file *file, uint64_t address, uint64_t *ret)
 {
 	if (file->unread_eh_frame)

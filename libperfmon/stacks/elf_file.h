@@ -30,6 +30,9 @@ const char *elf_file_build_id(const struct elf_file *file);
 /* The address that the linker gave to a file offset. False if no segment loads it. */
 bool elf_file_address(const struct elf_file *file, uint64_t file_offset, uint64_t *ret);
 
+/* The reverse. */
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *ret);
+
 /* The symbol's name as in the file, which owns it, or NULL. */
 const char *elf_file_symbol(struct elf_file *file, uint64_t address);
 

@@ -26,6 +26,9 @@
 #define REGISTER_BIT(number) (UINT64_C(1) << (number))
 
 struct machine {
+	const char *name; /* as uname gives it */
+	/* perf's number for each register, or NULL if it is the same. */
+	const uint8_t *perf_registers;
 	/* The registers that a function leaves as it found them, unless its unwind rule says otherwise. */
 	uint64_t preserved_registers;
 	/* What a call puts on the stack: the return address, or nothing. */

@@ -14,6 +14,7 @@
 #define COMPARE_X0_WITH_ZERO 0xf100001f
 
 const struct machine machine = {
+	.name = "aarch64",
 	/* x19 to x30 */
 	.preserved_registers = UINT64_C(0xfff) << 19,
 	.call_pushes_bytes = 0,

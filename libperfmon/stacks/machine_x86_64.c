@@ -3,6 +3,9 @@
 #include <string.h>
 
 const struct machine machine = {
+	.name = "x86_64",
+	.perf_registers =
+		(const uint8_t[REGISTER_COUNT]){ 0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8 },
 	/* rbx, rbp, r12 to r15 */
 	.preserved_registers = REGISTER_BIT(3) | REGISTER_BIT(6) | UINT64_C(0xf) << 12,
 	.call_pushes_bytes = 8,

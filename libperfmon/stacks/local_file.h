@@ -1,0 +1,8 @@
+/* Opens a file that a recording names, which may be anything at all. Keeps no state. */
+#pragma once
+
+#include <sys/stat.h>
+
+/* A descriptor for reading, or -1 unless `path` is absolute and an ordinary file. Never opens a device or
+ * FIFO. */
+int local_file_open(const char *path, struct stat *ret_status);
