@@ -14,6 +14,9 @@ target_compile_definitions(perfmond_config PUBLIC PERFMOND_CONFIG_PATH="/etc/per
 add_library(perfmond_threads STATIC errand.c task_files.c thread.c)
 target_link_libraries(perfmond_threads PUBLIC perfmon_base Threads::Threads)
 
+add_library(perfmond_quota STATIC quota.c)
+target_link_libraries(perfmond_quota PUBLIC perfmond_config Threads::Threads)
+
 add_subdirectory(bpf)
 add_subdirectory(pmu)
 add_subdirectory(worker)

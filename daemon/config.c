@@ -11,6 +11,15 @@ const struct config_key config_keys[] = {
 	{ "Access", "PrivilegedGroup", CONFIG_GROUP, AT(access.privileged_group), "perfmon", 0, 0 },
 	{ "Access", "OrdinaryUsers", CONFIG_BOOLEAN, AT(access.ordinary_users), "yes", 0, 0 },
 	{ "Access", "OrdinaryKernelFrames", CONFIG_BOOLEAN, AT(access.ordinary_kernel_frames), "yes", 0, 0 },
+	{ "Limits", "ConnectionsPerUser", CONFIG_COUNT, AT(limits.connections), "1024", 1, 4096 },
+	{ "Limits", "SessionsPerUser", CONFIG_COUNT, AT(limits.sessions), "32", 1, 256 },
+	{ "Limits", "CountsPerUser", CONFIG_COUNT, AT(limits.counts), "32", 1, 512 },
+	{ "Limits", "DescriptorsPerUser", CONFIG_COUNT, AT(limits.descriptors), "65536", 16, 262144 },
+	{ "Limits", "RingMemoryPerUser", CONFIG_BYTES, AT(limits.ring_bytes), "256M", 0, 0 },
+	{ "Limits", "QueuedOutputPerUser", CONFIG_BYTES, AT(limits.queued_bytes), "256M", 65536, 0 },
+	{ "Limits", "SampleRatePerUser", CONFIG_COUNT, AT(limits.sample_hz), "40000", 1, 0 },
+	{ "Limits", "CallTimePerUser", CONFIG_PERCENT, AT(limits.call_percent), "10%", 1, 100 },
+	{ "Limits", "CpuBudget", CONFIG_PERCENT, AT(limits.cpu_percent), "0%", 0, 1000000 },
 };
 
 const size_t config_key_count = ARRAY_LENGTH(config_keys);

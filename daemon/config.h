@@ -26,8 +26,22 @@ struct config_access {
 	bool ordinary_kernel_frames;
 };
 
+/* For each user without privilege, except the last. */
+struct config_limits {
+	uint64_t connections;
+	uint64_t sessions;
+	uint64_t counts;
+	uint64_t descriptors;
+	uint64_t ring_bytes;
+	uint64_t queued_bytes;
+	uint64_t sample_hz;
+	uint64_t call_percent;
+	uint64_t cpu_percent; /* of one CPU; 0 to go by the machine's size */
+};
+
 struct config {
 	struct config_access access;
+	struct config_limits limits;
 };
 
 enum config_type {

@@ -37,12 +37,17 @@ static int check_free(const struct sources *sources, const struct claim *wanted,
 		if (other->claimant.connection == wanted->claimant.connection ||
 		    !(other->exclusive || wanted->exclusive) || !covers(other, source))
 			continue;
-		return error_set(error, -EBUSY, ERROR_SOURCE_BUSY,
-				 other->exclusive ? "wait until that client closes it or ends"
-						  : "wait until that client closes it, or share the source",
-				 "the source %s is %s by pid %u (uid %u)", source->name,
-				 other->exclusive ? "held exclusively" : "in use", other->claimant.pid,
-				 other->claimant.uid);
+
+		const char *remedy = other->exclusive
+					     ? "wait until that client closes it or ends"
+					     : "wait until that client closes it, or share the source";
+		const char *state = other->exclusive ? "held exclusively" : "in use";
+		if (!wanted->claimant.privileged && wanted->claimant.uid != other->claimant.uid)
+			return error_set(error, -EBUSY, ERROR_SOURCE_BUSY, remedy,
+					 "the source %s is %s by another user", source->name, state);
+		return error_set(error, -EBUSY, ERROR_SOURCE_BUSY, remedy,
+				 "the source %s is %s by pid %u (uid %u)", source->name, state,
+				 other->claimant.pid, other->claimant.uid);
 	}
 	return 0;
 }

@@ -11,11 +11,12 @@ struct claimant {
 	const void *connection; /* only compared */
 	uint32_t uid;
 	uint32_t pid;
+	bool privileged;
 };
 
 struct claim;
 
-/* -EBUSY, with an error that names the holder. */
+/* -EBUSY, with an error that names the holder only to the same user and to the privileged. */
 int claim_new(struct sources *sources, const struct source *source, struct claimant claimant, bool exclusive,
 	      struct claim **ret, struct error *error);
 

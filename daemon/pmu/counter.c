@@ -1,53 +1,8 @@
 #include "pmu/counter.h"
 
-#include <pthread.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 
-#include "base/arithmetic.h"
-#include "base/id_map.h"
 #include "pmu/perf_event.h"
-
-static struct {
-	pthread_mutex_t lock;
-	uint64_t used;
-	struct id_map used_by_uid;
-} budget = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-static int charge(const struct meter_request *request, struct error *error)
-{
-	struct rlimit descriptors = { 0 };
-
-	getrlimit(RLIMIT_NOFILE, &descriptors);
-	const uint64_t limit = min_u64(descriptors.rlim_cur / 2, COUNTERS_MAX);
-	const uint64_t own_limit = request->privileged || request->uid == geteuid() ? limit : limit / 4;
-
-	pthread_mutex_lock(&budget.lock);
-	struct id_map_entry *own = id_map_ensure(&budget.used_by_uid, request->uid);
-	const bool fits = own && budget.used < limit && own->number < own_limit;
-	if (fits) {
-		budget.used++;
-		own->number++;
-	}
-	pthread_mutex_unlock(&budget.lock);
-
-	if (fits)
-		return 0;
-	return error_set(error, -EMFILE, METER_ERROR_LIMIT_EXCEEDED,
-			 "count fewer events or threads, or raise the daemon's RLIMIT_NOFILE",
-			 "each event takes a descriptor for each thread or CPU, and that would pass the limit of "
-			 "%llu for you, or of %llu for everyone",
-			 (unsigned long long)own_limit, (unsigned long long)limit);
-}
-
-static void refund(uint32_t uid)
-{
-	pthread_mutex_lock(&budget.lock);
-	id_map_find(&budget.used_by_uid, uid)->number--;
-	if (--budget.used == 0)
-		id_map_deinit(&budget.used_by_uid);
-	pthread_mutex_unlock(&budget.lock);
-}
 
 struct perf_event_attr counter_attr(const struct event *event)
 {
@@ -64,15 +19,16 @@ static int open_attr(const struct meter_request *request, struct counter_place p
 		     const struct perf_event_attr *attr, int group_fd)
 {
 	if (place.subject != COUNT_CGROUP)
-		return event_open(attr, place.subject == COUNT_WHOLE_CPU ? -1 : (pid_t)place.tid, place.cpu, group_fd);
+		return event_open(attr, place.subject == COUNT_WHOLE_CPU ? -1 : (pid_t)place.tid, place.cpu,
+				  group_fd);
 
-	const long fd = syscall(SYS_perf_event_open, attr, request->target.cgroup->fd, (int)place.cpu, group_fd,
-				PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP);
+	const long fd = syscall(SYS_perf_event_open, attr, request->target.cgroup->fd, (int)place.cpu,
+				group_fd, PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP);
 	return fd < 0 ? negative_errno() : (int)fd;
 }
 
-static int open_event(const struct meter_request *request, struct counter_place place, const struct event *event,
-		      int group_fd, struct meter_log *log)
+static int open_event(const struct meter_request *request, struct counter_place place,
+		      const struct event *event, int group_fd, struct meter_log *log)
 {
 	struct perf_event_attr attr = counter_attr(event);
 
@@ -90,8 +46,9 @@ static int open_event(const struct meter_request *request, struct counter_place 
 	attr.exclude_kernel = attr.exclude_hv = 1;
 	fd = open_attr(request, place, &attr, group_fd);
 	if (fd >= 0)
-		meter_note(log, "what happens in the kernel, such as context switches, is not counted: the daemon "
-				"lacks privilege; run perfmond as root");
+		meter_note(log,
+			   "what happens in the kernel, such as context switches, is not counted: the daemon "
+			   "lacks privilege; run perfmond as root");
 	return fd < 0 && fd != -ESRCH ? -EACCES : fd;
 }
 
@@ -103,11 +60,12 @@ static int explain(const struct meter_request *request, struct counter_place pla
 
 	AUTO(fd_close) int alone = in_group ? open_event(request, place, event, -1, log) : -1;
 	if (alone >= 0)
-		return error_set(error, r, ERROR_GROUP_TOO_LARGE,
-				 "split the group: events outside one take turns, and are scaled",
-				 "%s can be counted alone, but not with the rest of its group: there are too few "
-				 "counters, or they are of different PMUs",
-				 event->name);
+		return error_set(
+			error, r, ERROR_GROUP_TOO_LARGE,
+			"split the group: events outside one take turns, and are scaled",
+			"%s can be counted alone, but not with the rest of its group: there are too few "
+			"counters, or they are of different PMUs",
+			event->name);
 	log->refused = event;
 	return r;
 }
@@ -115,7 +73,7 @@ static int explain(const struct meter_request *request, struct counter_place pla
 int counter_set_open(const struct meter_request *request, struct counter_place place, const bool *wanted,
 		     struct meter_log *log, struct counter_set *ret, struct error *error)
 {
-	AUTO(counter_set_deinit) struct counter_set set = { .cpu = place.cpu, .uid = request->uid };
+	AUTO(counter_set_deinit) struct counter_set set = { .cpu = place.cpu };
 	uint32_t group = UINT32_MAX;
 	int group_fd = -1;
 
@@ -124,16 +82,16 @@ int counter_set_open(const struct meter_request *request, struct counter_place p
 
 		if (!wanted[i])
 			continue;
-		int r = VECTOR_RESERVE(&set.each, 1) ?: charge(request, error);
+		int r = VECTOR_RESERVE(&set.each, 1)
+				?: charge_set(&set.descriptors, PAYER_OF(request), RESOURCE_DESCRIPTORS,
+					      set.each.count + 1, error);
 		if (r < 0)
 			return r;
 
 		const bool leads = event->leader != group;
 		const int fd = open_event(request, place, event, leads ? -1 : group_fd, log);
-		if (fd < 0) {
-			refund(set.uid);
+		if (fd < 0)
 			return explain(request, place, event, !leads, fd, log, error);
-		}
 		set.each.items[set.each.count++] = (struct counter){ .fd = fd, .event = i, .leads = leads };
 		group = event->leader;
 		group_fd = leads ? fd : group_fd;
@@ -146,12 +104,9 @@ int counter_set_open(const struct meter_request *request, struct counter_place p
 /* Members go first: without its leader, each would count on its own. */
 static void close_all(struct counter_set *set)
 {
-	for (size_t i = set->each.count; i-- > 0;) {
-		if (set->each.items[i].fd < 0)
-			continue;
+	for (size_t i = set->each.count; i-- > 0;)
 		fd_close(&set->each.items[i].fd);
-		refund(set->uid);
-	}
+	charge_refund(&set->descriptors);
 }
 
 void counter_set_deinit(struct counter_set *set)

@@ -3,9 +3,6 @@
 
 #include "pmu/meter.h"
 
-/* All counters together get half of the daemon's descriptors. A user without privilege gets a quarter of that. */
-#define COUNTERS_MAX 262144
-
 struct counter {
 	int fd; /* -1 once it is retired */
 	uint32_t event;
@@ -17,7 +14,7 @@ struct counter {
 struct counter_set {
 	VECTOR(struct counter) each;
 	uint32_t cpu; /* or EVENT_ANY_CPU */
-	uint32_t uid; /* who is charged for it */
+	struct charge descriptors;
 };
 
 enum counter_subject {
@@ -38,7 +35,8 @@ struct counter_place {
 /* What the kernel is asked for, apart from the place. */
 struct perf_event_attr counter_attr(const struct event *event);
 
-/* Opens, stopped, each event whose entry in `wanted` is set. -ESRCH, without an error, if the thread has gone. */
+/* Opens, stopped, each event whose entry in `wanted` is set. -ESRCH, without an error, if the thread has
+ * gone. */
 int counter_set_open(const struct meter_request *request, struct counter_place place, const bool *wanted,
 		     struct meter_log *log, struct counter_set *ret, struct error *error);
 

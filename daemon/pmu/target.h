@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/vector.h"
+#include "quota.h"
 
 #define TARGET_MAX_TASKS 4096
 
@@ -33,6 +34,8 @@ struct target_cgroup {
 struct target {
 	enum target_kind kind;
 	VECTOR(struct target_task) tasks;
+	struct charge named;
+	struct charge descriptors;
 	uint32_t uid;
 	struct target_cgroup *cgroup;
 	bool after_exec; /* the router sees to it; samplers take no notice */

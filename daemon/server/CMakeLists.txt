@@ -8,9 +8,11 @@ add_library(perfmond_server STATIC
   registry.c
   request.c
   server.c
+  turns.c
   service.c)
 embed_file(perfmond_server service_description ${PROJECT_SOURCE_DIR}/proto/org.varlink.service.varlink)
 target_link_libraries(perfmond_server PUBLIC perfmond_config perfmond_log perfmon_varlink PkgConfig::SYSTEMD)
+target_link_libraries(perfmond_server PUBLIC perfmond_quota)
 target_include_directories(perfmond_server PUBLIC ..)
 
 add_library(perfmond_methods STATIC

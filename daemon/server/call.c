@@ -58,6 +58,7 @@ static void commit_reply(struct call *call, struct varlink_descriptors *descript
 		log_warning("dropping the client with pid %d: no memory for its reply", call_peer(call)->pid);
 		connection_abort(call->connection);
 	}
+	connection_charge_output(call->connection);
 }
 
 static const char *envelope_start(enum reply_kind kind)
@@ -125,6 +126,14 @@ void call_fail(struct call *call, const struct error *error)
 	commit_reply(call, NULL);
 }
 
+static int check_unread(const struct peer *peer, struct error *error)
+{
+	if (quota_percent(PAYER_OF(peer), RESOURCE_QUEUED_BYTES) < 100)
+		return 0;
+	return error_set(error, -EDQUOT, SERVER_ERROR_LIMIT_EXCEEDED, "read it, or close those connections",
+			 "your connections have as much unread output as one user may have");
+}
+
 void call_run(struct call *call, const struct request *request)
 {
 	struct error error = { 0 };
@@ -136,7 +145,8 @@ void call_run(struct call *call, const struct request *request)
 		.more = request->more,
 	};
 
-	int r = registry_dispatch(&call->connection->host->registry, request, call, &error);
+	int r = check_unread(call_peer(call), &error)
+			?: registry_dispatch(&call->connection->host->registry, request, call, &error);
 	if (r < 0) {
 		error_complete(&error, r);
 		call_fail(call, &error);

@@ -1,6 +1,6 @@
 /*
  * All of a connection's work is done in turns, which the event loop grants. A turn reads at most once and
- * runs a bounded number of calls, so that no client keeps the loop from the others.
+ * runs calls for a bounded time, so that no client keeps the loop from the others.
  */
 #include <sys/socket.h>
 
@@ -9,7 +9,8 @@
 #include "server/connection_internal.h"
 #include "server/errors.h"
 
-#define CALLS_PER_TURN 16
+#define TURN_NS (100 * NS_PER_US)
+#define DESCRIPTORS 2 /* the socket and the peer's pidfd */
 #define LINGER_NS (5 * NS_PER_SECOND)
 #define DISCARDED_BYTES_PER_TURN (64 * 1024)
 
@@ -24,6 +25,17 @@ const struct peer *connection_peer(const struct connection *connection)
 size_t connection_queued_bytes(const struct connection *connection)
 {
 	return varlink_output_bytes(&connection->output);
+}
+
+void connection_charge_output(struct connection *connection)
+{
+	charge_force(&connection->queued, PAYER_OF(&connection->peer), RESOURCE_QUEUED_BYTES,
+		     connection_queued_bytes(connection));
+}
+
+void connection_spend(struct connection *connection, uint64_t time_ns)
+{
+	turns_spend(&connection->seat, time_ns);
 }
 
 void close_hook_attach(struct close_hook *hook, struct connection *connection, void (*closed)(void *userdata),
@@ -89,10 +101,12 @@ void connection_abort(struct connection *connection)
 static void stop_answering(struct connection *connection)
 {
 	varlink_output_deinit(&connection->output);
-	if (connection->state == CONNECTION_SERVING)
+	if (connection->state == CONNECTION_SERVING) {
 		connection->state = CONNECTION_DEAF;
-	else if (connection->state == CONNECTION_REFUSING)
+		connection->linger_until_ns = clock_now_ns() + LINGER_NS;
+	} else if (connection->state == CONNECTION_REFUSING) {
 		connection->state = CONNECTION_ENDED;
+	}
 }
 
 void connection_flush(struct connection *connection)
@@ -124,7 +138,7 @@ static void refuse(struct connection *connection, const struct error *error)
 static bool can_take_call(const struct connection *connection)
 {
 	return connection->state <= CONNECTION_DEAF && !connection->host->stopped &&
-	       connection->call.state == CALL_FINISHED &&
+	       connection->call.state == CALL_FINISHED && connection->seat.state != SEAT_WAITING &&
 	       connection_queued_bytes(connection) < CONNECTION_PAUSE_QUEUED_BYTES;
 }
 
@@ -158,24 +172,38 @@ static bool is_transient(ssize_t result)
 	return result == -EAGAIN || result == -EINTR;
 }
 
-static void take_calls(struct connection *connection)
+/* Returns whether it ran out of time before it ran out of calls. */
+static bool run_calls(struct connection *connection, uint64_t deadline_ns)
 {
 	bool has_read = false;
 
-	for (int calls = 0; calls < CALLS_PER_TURN && can_take_call(connection); calls++) {
-		if (run_next_call(connection))
+	while (can_take_call(connection)) {
+		if (run_next_call(connection)) {
+			if (clock_now_ns() >= deadline_ns)
+				return true;
 			continue;
+		}
 		if (has_read || connection->input.ended)
-			return;
+			break;
 
 		has_read = true;
 		ssize_t r = varlink_input_read(&connection->input, connection->fd);
 		if (r < 0 && !is_transient(r))
 			connection->state = CONNECTION_ENDED;
 	}
+	return false;
+}
 
-	if (can_take_call(connection))
+static void take_calls(struct connection *connection)
+{
+	if (!can_take_call(connection) || !turns_ask(&connection->seat))
+		return;
+
+	const uint64_t start_ns = clock_now_ns();
+	quota_configure(&config_current()->limits);
+	if (run_calls(connection, start_ns + TURN_NS) && can_take_call(connection))
 		connection_wake(connection);
+	turns_spend(&connection->seat, clock_now_ns() - start_ns);
 }
 
 static void send_replies(struct connection *connection)
@@ -222,7 +250,8 @@ static bool is_over(const struct connection *connection)
 		return input_done && output_done && connection->call.state == CALL_FINISHED &&
 		       !connection->hooks;
 	case CONNECTION_DEAF:
-		return input_done;
+		return input_done || (connection->seat.state == SEAT_WAITING &&
+				      clock_now_ns() >= connection->linger_until_ns);
 	case CONNECTION_REFUSING:
 		return input->ended && output_done;
 	case CONNECTION_ENDED:
@@ -240,6 +269,18 @@ static uint32_t wanted_events(const struct connection *connection)
 	return (reads ? EPOLLIN : 0U) | (connection_queued_bytes(connection) > 0 ? EPOLLOUT : 0U);
 }
 
+/* A closed socket is always ready, so one that waits for its turn is not watched. */
+static int watch(struct connection *connection)
+{
+	const bool rests = connection->state == CONNECTION_DEAF && connection->seat.state == SEAT_WAITING;
+
+	if (rests)
+		wake_at(connection, connection->linger_until_ns + NS_PER_US);
+
+	int r = sd_event_source_set_enabled(connection->io, rests ? SD_EVENT_OFF : SD_EVENT_ON);
+	return r < 0 ? r : sd_event_source_set_io_events(connection->io, wanted_events(connection));
+}
+
 static void take_turn(struct connection *connection)
 {
 	take_calls(connection);
@@ -252,8 +293,8 @@ static void take_turn(struct connection *connection)
 		connection_wake(connection);
 	}
 
-	if (is_over(connection) ||
-	    sd_event_source_set_io_events(connection->io, wanted_events(connection)) < 0)
+	connection_charge_output(connection);
+	if (is_over(connection) || watch(connection) < 0)
 		connection_free(connection);
 }
 
@@ -275,6 +316,11 @@ static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata)
 	return 0;
 }
 
+static void on_called(void *userdata)
+{
+	connection_wake(userdata);
+}
+
 static void destroy(struct connection *connection)
 {
 	sd_event_source_disable_unref(connection->io);
@@ -283,11 +329,24 @@ static void destroy(struct connection *connection)
 	varlink_output_deinit(&connection->output);
 	peer_deinit(&connection->peer);
 	fd_close(&connection->fd);
+	turns_leave(&connection->seat);
+	charge_refund(&connection->place);
+	charge_refund(&connection->descriptors);
+	charge_refund(&connection->queued);
 	free(connection);
 }
 DEFINE_AUTO(struct connection *, destroy)
 
-int connection_start(struct connection_host *host, int fd, const struct peer *peer)
+/* Root gets in for as long as there is any descriptor. */
+static int charge(struct connection *connection, const struct peer *peer, struct error *error)
+{
+	quota_configure(&config_current()->limits);
+	return charge_set(&connection->place, PAYER_OF(peer), RESOURCE_CONNECTIONS, 1, error)
+		       ?: charge_set(&connection->descriptors, PAYER_OF(peer), RESOURCE_DESCRIPTORS,
+				     peer->uid == 0 ? 0 : DESCRIPTORS, error);
+}
+
+int connection_start(struct connection_host *host, int fd, const struct peer *peer, struct error *error)
 {
 	AUTO(destroy) struct connection *connection = malloc(sizeof(*connection));
 	if (!connection)
@@ -299,9 +358,13 @@ int connection_start(struct connection_host *host, int fd, const struct peer *pe
 		.peer.pidfd = -1,
 		.input.max_message_bytes = CONNECTION_MAX_MESSAGE_BYTES,
 		.call.connection = connection,
+		.seat = { .called = on_called, .userdata = connection },
 	};
 
-	int r = sd_event_add_io(host->event, &connection->io, fd, EPOLLIN, on_io, connection);
+	int r = charge(connection, peer, error)
+			?: turns_join(&host->turns, PAYER_OF(peer), &connection->seat);
+	if (r >= 0)
+		r = sd_event_add_io(host->event, &connection->io, fd, EPOLLIN, on_io, connection);
 	if (r >= 0)
 		r = sd_event_add_time(host->event, &connection->timer, CLOCK_MONOTONIC, UINT64_MAX,
 				      TIMER_ACCURACY_US, on_timer, connection);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "server/peer.h"
 
@@ -38,3 +39,6 @@ const struct peer *connection_peer(const struct connection *connection);
 
 /* Of replies that the socket has not yet taken. */
 size_t connection_queued_bytes(const struct connection *connection);
+
+/* Counts work that another thread has done for a call against its user's share of time. */
+void connection_spend(struct connection *connection, uint64_t time_ns);

@@ -6,6 +6,7 @@
 
 #include "server/call.h"
 #include "server/registry.h"
+#include "server/turns.h"
 #include "varlink/input.h"
 #include "varlink/output.h"
 
@@ -36,6 +37,7 @@ enum connection_state {
 struct connection_host {
 	sd_event *event;
 	struct registry registry;
+	struct turns turns;
 	bool stopped; /* no further call is run */
 	VECTOR(struct connection *) connections;
 };
@@ -51,12 +53,16 @@ struct connection {
 	struct close_hook *hooks;
 	sd_event_source *io;
 	sd_event_source *timer;
-	uint64_t linger_until_ns; /* while refusing */
+	uint64_t linger_until_ns; /* while deaf or refusing */
+	struct turn_seat seat;
+	struct charge place;
+	struct charge descriptors;
+	struct charge queued;
 };
 
 /* Adds a connection to `host`, where it frees itself when it is over. On success it has taken `fd` and
  * `peer`. */
-int connection_start(struct connection_host *host, int fd, const struct peer *peer);
+int connection_start(struct connection_host *host, int fd, const struct peer *peer, struct error *error);
 
 /* Cancels its call, runs its hooks and takes it off its host. */
 void connection_free(struct connection *connection);
@@ -69,6 +75,9 @@ void connection_abort(struct connection *connection);
 
 /* Sends what the socket takes now. Runs no callback. */
 void connection_flush(struct connection *connection);
+
+/* Brings the charge for its queued replies up to date. */
+void connection_charge_output(struct connection *connection);
 
 /* Runs `request` as the connection's call. */
 void call_run(struct call *call, const struct request *request);

@@ -1,6 +1,7 @@
 #include "server/counting.h"
 
 #include "server/profiler_settings.h"
+#include "session/opaque_id.h"
 #include "session/targets.h"
 
 static void on_creator_closed(void *userdata)
@@ -8,41 +9,42 @@ static void on_creator_closed(void *userdata)
 	counting_free(userdata);
 }
 
-static int admit(const struct counters *counters, const struct peer *peer, struct error *error)
+static bool is_taken(const struct counters *counters, int64_t id)
 {
 	const struct counting *counting;
-	size_t all = tallies_closing();
-	size_t own = 0;
 
-	TAILQ_FOREACH(counting, &counters->countings, neighbours) {
-		all++;
-		own += counting->owner.uid == peer->uid;
-	}
-	if (!peer->privileged && own >= COUNTINGS_MAX_PER_USER)
-		return error_set(error, -EMFILE, ERROR_TOO_MANY_OPEN, "close one",
-				 "you have %d handles and counts open, which is the limit", COUNTINGS_MAX_PER_USER);
-	if (all >= COUNTINGS_MAX - (peer->privileged ? 0 : COUNTINGS_KEPT_FOR_PRIVILEGED))
-		return error_set(error, -EMFILE, ERROR_TOO_MANY_OPEN, "close one, or try again later",
-				 "the daemon has %zu handles and counts open, and takes no more", all);
-	return 0;
+	TAILQ_FOREACH(counting, &counters->countings, neighbours)
+		if (counting->id == id)
+			return true;
+	return false;
 }
 
 int counting_new(struct counters *counters, struct call *call, enum counting_mode mode, struct counting **ret,
 		 struct error *error)
 {
 	const struct peer *peer = call_peer(call);
+	struct charge charge = { 0 };
+	int64_t id;
 
-	int r = admit(counters, peer, error);
+	int r = charge_set(&charge, PAYER_OF(peer), RESOURCE_HANDLES, 1, error);
 	if (r < 0)
 		return r;
 
 	struct counting *counting = malloc(sizeof(*counting));
-	if (!counting)
+	if (!counting) {
+		charge_refund(&charge);
 		return -ENOMEM;
+	}
 
+	do
+		id = opaque_id();
+	while (is_taken(counters, id));
 	*counting = (struct counting){ .counters = counters,
-				       .id = ++counters->last_id,
-				       .owner = { call_connection(call), peer->uid, (uint32_t)peer->pid },
+				       .id = id,
+				       .order = ++counters->last_order,
+				       .charge = charge,
+				       .owner = { call_connection(call), peer->uid, (uint32_t)peer->pid,
+						  peer->privileged },
 				       .privileged = peer->privileged,
 				       .mode = mode };
 	TAILQ_INSERT_TAIL(&counters->countings, counting, neighbours);
@@ -65,12 +67,14 @@ void counting_free(struct counting *counting)
 	if (counting->claim)
 		claim_free(counting->claim);
 	event_list_deinit(&counting->list);
+	charge_refund(&counting->charge);
 	free(counting);
 }
 
 bool counting_is_open_to(const struct counting *counting, const struct peer *peer)
 {
-	return peer->uid == 0 || (peer->uid == counting->owner.uid && (peer->privileged || !counting->privileged));
+	return peer->uid == 0 ||
+	       (peer->uid == counting->owner.uid && (peer->privileged || !counting->privileged));
 }
 
 int counting_find(struct counters *counters, struct call *call, const struct parameters *parameters,
@@ -89,9 +93,10 @@ int counting_find(struct counters *counters, struct call *call, const struct par
 			return 0;
 		}
 	}
-	return error_set(error, -ENOENT, ERROR_NO_SUCH_HANDLE, "call Open, and keep that connection",
-			 "you have no handle %lld: one ends when it is closed, or with the connection that made it",
-			 (long long)id);
+	return error_set(
+		error, -ENOENT, ERROR_NO_SUCH_HANDLE, "call Open, and keep that connection",
+		"you have no handle %lld: one ends when it is closed, or with the connection that made it",
+		(long long)id);
 }
 
 int counting_prepare(struct counting *counting, const struct peer *peer, const struct parameters *parameters,
@@ -102,7 +107,8 @@ int counting_prepare(struct counting *counting, const struct peer *peer, const s
 				       .sysfs_root = sources_sysfs_root(counting->counters->sources) };
 	unsigned split = SPLIT_NONE;
 
-	if (parameters_enum(parameters, "split", PARAMETER_NAMES("total", "cpu", "thread"), &split, error) < 0)
+	if (parameters_enum(parameters, "split", PARAMETER_NAMES("total", "cpu", "thread"), &split, error) <
+	    0)
 		return -EINVAL;
 	config.split = split;
 
@@ -110,7 +116,7 @@ int counting_prepare(struct counting *counting, const struct peer *peer, const s
 	if (r >= 0)
 		r = profiler_read_target(parameters, peer, &target, &config.viewer, error);
 	if (r >= 0)
-		r = tally_new(counting->counters->event, &config, &target, &counting->tally);
+		r = tally_new(counting->counters->event, &config, &target, &counting->tally, error);
 	if (r >= 0)
 		counting->state = COUNTING_CONFIGURING;
 	return r;

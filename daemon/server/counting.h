@@ -8,13 +8,7 @@
 #include "server/interface.h"
 #include "session/tally.h"
 
-/* Root and the group perfmon are held only to the first. */
-#define COUNTINGS_MAX 512
-#define COUNTINGS_MAX_PER_USER 32
-#define COUNTINGS_KEPT_FOR_PRIVILEGED 64
-
 #define ERROR_NO_SUCH_HANDLE "io.perfmond.counters.NoSuchHandle"
-#define ERROR_TOO_MANY_OPEN "io.perfmond.counters.TooManyOpen"
 #define ERROR_READ_ONLY "io.perfmond.counters.ReadOnly"
 #define ERROR_WRONG_ORDER "io.perfmond.counters.WrongOrder"
 #define ERROR_WRONG_SOURCE "io.perfmond.counters.WrongSource"
@@ -45,6 +39,8 @@ struct counting_wait {
 struct counting {
 	struct counters *counters;
 	int64_t id;
+	int64_t order; /* never shown */
+	struct charge charge;
 	struct claimant owner;
 	bool privileged;
 	enum counting_mode mode;
@@ -62,8 +58,8 @@ struct counting {
 struct counters {
 	sd_event *event;
 	struct sources *sources;
-	TAILQ_HEAD(, counting) countings; /* by rising id */
-	int64_t last_id;
+	TAILQ_HEAD(, counting) countings; /* by rising order */
+	int64_t last_order;
 };
 
 int counting_new(struct counters *counters, struct call *call, enum counting_mode mode, struct counting **ret,

@@ -31,7 +31,8 @@ static json_t *attributes_to_json(const struct event *event)
 
 	VECTOR_FOREACH(attribute, &event->source->attributes)
 		if (attribute->field.word < FIELD_WORDS)
-			json_object_set_new(values, attribute->name, json_hex(field_value(attribute->field, &event->attr)));
+			json_object_set_new(values, attribute->name,
+					    json_hex(field_value(attribute->field, &event->attr)));
 	return MOVE(values);
 }
 
@@ -41,10 +42,10 @@ static json_t *programmed_to_json(const struct event *event, json_t *attributes)
 	const struct perf_event_attr attr = counter_attr(event);
 
 	return json_pack("{so so sI so so so sb sb si so*}", "event", json_text(event->name), "source",
-			 json_text(event->source->name), "pmuType", (json_int_t)attr.type, "config", json_hex(attr.config),
-			 "config1", json_hex(attr.config1), "config2", json_hex(attr.config2), "excludeUser",
-			 (int)attr.exclude_user, "excludeKernel", (int)attr.exclude_kernel, "leader", (int)event->leader,
-			 "attributes", attributes);
+			 json_text(event->source->name), "pmuType", (json_int_t)attr.type, "config",
+			 json_hex(attr.config), "config1", json_hex(attr.config1), "config2",
+			 json_hex(attr.config2), "excludeUser", (int)attr.exclude_user, "excludeKernel",
+			 (int)attr.exclude_kernel, "leader", (int)event->leader, "attributes", attributes);
 }
 
 static int find_open_source(struct counters *counters, struct call *call, const struct parameters *parameters,
@@ -89,8 +90,8 @@ static json_t *unless_nowhere(uint32_t value)
 	return value == METER_NOWHERE ? NULL : json_integer(value);
 }
 
-static int add_registers(struct round *round, const struct counting *counting, const struct tally_outcome *outcome,
-			 struct error *error)
+static int add_registers(struct round *round, const struct counting *counting,
+			 const struct tally_outcome *outcome, struct error *error)
 {
 	VECTOR_FOREACH(row, &outcome->rows.each) {
 		const struct event *event = &counting->list.events.items[row->event];
@@ -98,15 +99,16 @@ static int add_registers(struct round *round, const struct counting *counting, c
 		if (event->source != round->source || row->use == ROW_PART_ONLY)
 			continue;
 		if (json_array_size(round->registers) == MAX_REGISTERS)
-			return error_set(error, -E2BIG, SERVER_ERROR_LIMIT_EXCEEDED, "Read each handle instead",
+			return error_set(error, -E2BIG, SERVER_ERROR_LIMIT_EXCEEDED,
+					 "Read each handle instead",
 					 "the source has more than %d counters configured", MAX_REGISTERS);
 
-		json_t *entry = json_pack("{sI so so* so* so* so so so}", "handle", (json_int_t)counting->id, "programmed",
-					  programmed_to_json(event, NULL), "cpu", unless_nowhere(row->cpu), "domain",
-					  unless_nowhere(row->domain), "tid", row->tid ? json_integer(row->tid) : NULL,
-					  "count", json_decimal(row->reading.count), "enabledNs",
-					  json_decimal(row->reading.enabled_ns), "runningNs",
-					  json_decimal(row->reading.running_ns));
+		json_t *entry = json_pack(
+			"{sI so so* so* so* so so so}", "handle", (json_int_t)counting->id, "programmed",
+			programmed_to_json(event, NULL), "cpu", unless_nowhere(row->cpu), "domain",
+			unless_nowhere(row->domain), "tid", row->tid ? json_integer(row->tid) : NULL, "count",
+			json_decimal(row->reading.count), "enabledNs", json_decimal(row->reading.enabled_ns),
+			"runningNs", json_decimal(row->reading.running_ns));
 		if (json_array_append_new(round->registers, entry) < 0)
 			return -ENOMEM;
 	}
@@ -115,7 +117,8 @@ static int add_registers(struct round *round, const struct counting *counting, c
 
 static bool is_visited(const struct round *round, const struct counting *counting, const struct peer *peer)
 {
-	if (counting->state < COUNTING_CONFIGURED || !(peer->privileged || counting_is_open_to(counting, peer)) ||
+	if (counting->state < COUNTING_CONFIGURED ||
+	    !(peer->privileged || counting_is_open_to(counting, peer)) ||
 	    (counting->mode == COUNTING_OBSERVE && counting->id != round->observer_id))
 		return false;
 
@@ -128,15 +131,17 @@ static bool is_visited(const struct round *round, const struct counting *countin
 static void on_visited(const struct counting_wait *wait, const struct tally_outcome *outcome);
 
 /* Unless it fails, it takes the round, and finishes or keeps the call. */
-static int visit_next(struct round *round, struct call *call, int64_t after_id)
+static int visit_next(struct round *round, struct call *call, int64_t after_order)
 {
 	struct counting *counting;
 
 	TAILQ_FOREACH(counting, &round->counters->countings, neighbours)
-		if (counting->id > after_id && is_visited(round, counting, call_peer(call)))
-			return counting_ask(
-				(struct counting_wait){ .counting = counting, .call = call, .answer = on_visited, .context = round },
-				TALLY_READ);
+		if (counting->order > after_order && is_visited(round, counting, call_peer(call)))
+			return counting_ask((struct counting_wait){ .counting = counting,
+								    .call = call,
+								    .answer = on_visited,
+								    .context = round },
+					    TALLY_READ);
 
 	call_reply(call, REPLY_LAST, json_pack("{sO}", "registers", round->registers));
 	round_free(round);
@@ -153,9 +158,11 @@ static void on_visited(const struct counting_wait *wait, const struct tally_outc
 		return;
 	}
 
-	int r = !outcome ? 0 : outcome->result < 0 ? outcome->result : add_registers(round, wait->counting, outcome, &error);
+	int r = !outcome              ? 0
+		: outcome->result < 0 ? outcome->result
+				      : add_registers(round, wait->counting, outcome, &error);
 	if (r == 0)
-		r = visit_next(round, wait->call, wait->counting->id);
+		r = visit_next(round, wait->call, wait->counting->order);
 	if (r == 0)
 		return;
 	error_complete(&error, r);

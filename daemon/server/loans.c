@@ -15,6 +15,8 @@ void loans_deinit(struct loans *loans)
 {
 	if (loans->watching)
 		fd_close(&loans->inotify_fd);
+	VECTOR_FOREACH(loan, &loans->open)
+		charge_refund(&loan->charge);
 	VECTOR_DEINIT(&loans->open);
 	loans->watching = false;
 }
@@ -31,29 +33,16 @@ static void forget_returned(struct loans *loans)
 	struct inotify_event event;
 
 	while (loans->watching && read(loans->inotify_fd, &event, sizeof(event)) == sizeof(event))
-		VECTOR_FOREACH(loan, &loans->open)
-			if (loan->watch == event.wd && (event.mask & IN_IGNORED))
-				*loan = loans->open.items[--loans->open.count];
+		VECTOR_FOREACH(loan, &loans->open) {
+			if (loan->watch != event.wd || !(event.mask & IN_IGNORED))
+				continue;
+			charge_refund(&loan->charge);
+			*loan = loans->open.items[--loans->open.count];
+			break;
+		}
 }
 
-static int check_limits(const struct loans *loans, const struct peer *peer, struct error *error)
-{
-	size_t own = 0;
-
-	VECTOR_FOREACH(loan, &loans->open)
-		own += loan->uid == peer->uid;
-
-	if (own >= LOANS_MAX_PER_USER)
-		return error_set(error, -EDQUOT, SERVER_ERROR_LIMIT_EXCEEDED,
-				 "close and unmap each one before asking for the next",
-				 "you already hold %d descriptors from the daemon", LOANS_MAX_PER_USER);
-	if (loans->open.count >= LOANS_MAX && !peer->privileged)
-		return error_set(error, -EDQUOT, SERVER_ERROR_LIMIT_EXCEEDED, "try later, or ask for JSON",
-				 "clients already hold %d descriptors from the daemon", LOANS_MAX);
-	return 0;
-}
-
-static int watch(struct loans *loans, int fd, uid_t uid)
+static int watch(struct loans *loans, int fd, struct charge charge)
 {
 	char path[FD_PATH_BYTES];
 
@@ -64,23 +53,27 @@ static int watch(struct loans *loans, int fd, uid_t uid)
 		return negative_errno();
 
 	const int id = inotify_add_watch(loans->inotify_fd, fd_path(fd, path), IN_DELETE_SELF);
-	return id < 0 ? negative_errno() : VECTOR_PUSH(&loans->open, (struct loan){ id, uid });
+	return id < 0 ? negative_errno() : VECTOR_PUSH(&loans->open, (struct loan){ id, charge });
 }
 
 int loans_create(struct loans *loans, const struct peer *peer, const char *name, struct error *error)
 {
+	struct charge charge = { 0 };
+
 	forget_returned(loans);
-	int r = check_limits(loans, peer, error);
+	int r = charge_set(&charge, PAYER_OF(peer), RESOURCE_LOANS, 1, error);
 	if (r < 0)
 		return r;
 
 	AUTO(fd_close) int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	r = fd < 0 ? negative_errno() : watch(loans, fd, peer->uid);
-	if (r < 0)
-		return error_set(error, r, SERVER_ERROR_FAILED,
-				 "ask for JSON, or raise the daemon's limits on descriptors and inotify",
-				 "the daemon cannot make and watch a memory file: %s", strerror(-r));
-	return MOVE_FD(fd);
+	r = fd < 0 ? negative_errno() : watch(loans, fd, charge);
+	if (r >= 0)
+		return MOVE_FD(fd);
+
+	charge_refund(&charge);
+	return error_set(error, r, SERVER_ERROR_FAILED,
+			 "ask for JSON, or raise the daemon's limits on descriptors and inotify",
+			 "the daemon cannot make and watch a memory file: %s", strerror(-r));
 }
 
 int loan_seal(int fd)

@@ -7,14 +7,12 @@
 
 #include "base/error.h"
 #include "base/vector.h"
+#include "quota.h"
 #include "server/peer.h"
-
-#define LOANS_MAX_PER_USER 16
-#define LOANS_MAX 128
 
 struct loan {
 	int watch;
-	uid_t uid;
+	struct charge charge;
 };
 
 struct loans {

@@ -57,13 +57,15 @@ static int create(struct profiler *profiler, struct call *call, const struct par
 	AUTO(session_settings_deinit) struct session_settings settings = { 0 };
 	struct sources *sources = profiler->sessions->sources;
 	const struct peer *peer = call_peer(call);
-	const struct claimant claimant = { call_connection(call), peer->uid, (uint32_t)peer->pid };
+	const struct claimant claimant = { call_connection(call), peer->uid, (uint32_t)peer->pid,
+					   peer->privileged };
 
 	int r = read_settings(parameters, peer, sources, &settings, error);
 	if (r == 0 && settings.kind == OUTPUT_EVENT)
 		r = claim_new_for_events(sources, &settings.events, claimant, &settings.claim, error);
 	if (r == 0 && settings.kind == OUTPUT_SPE)
-		r = claim_new(sources, settings.spe.plan.events.items[0].source, claimant, false, &settings.claim, error);
+		r = claim_new(sources, settings.spe.plan.events.items[0].source, claimant, false,
+			      &settings.claim, error);
 	if (r < 0)
 		return r;
 	return served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call),
@@ -197,7 +199,8 @@ static int read_buffer(struct call *call, const struct parameters *parameters, v
 		       ?: profiler_read_buffer(call, parameters, served->session, error);
 }
 
-static int take_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+static int take_aux(struct call *call, const struct parameters *parameters, void *profiler,
+		    struct error *error)
 {
 	struct served_session *served;
 	bool wait = true;
@@ -213,18 +216,22 @@ static int take_aux(struct call *call, const struct parameters *parameters, void
 	return served_session_wait(served, (struct waiting_call){ .call = call, .kind = WAIT_FOR_HALF });
 }
 
-static int release_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+static int release_aux(struct call *call, const struct parameters *parameters, void *profiler,
+		       struct error *error)
 {
 	struct served_session *served;
 
-	return find(profiler, call, parameters, &served, error) ?: profiler_release_aux(parameters, served->session, error);
+	return find(profiler, call, parameters, &served, error)
+		       ?: profiler_release_aux(parameters, served->session, error);
 }
 
-static int snapshot_aux(struct call *call, const struct parameters *parameters, void *profiler, struct error *error)
+static int snapshot_aux(struct call *call, const struct parameters *parameters, void *profiler,
+			struct error *error)
 {
 	struct served_session *served;
 
-	return find(profiler, call, parameters, &served, error) ?: profiler_snapshot_aux(call, parameters, served->session, error);
+	return find(profiler, call, parameters, &served, error)
+		       ?: profiler_snapshot_aux(call, parameters, served->session, error);
 }
 
 static int close_session(struct call *call, const struct parameters *parameters, void *profiler,

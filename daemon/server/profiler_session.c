@@ -18,6 +18,7 @@ static bool try_answer(struct served_session *served, const struct waiting_call 
 	if (waiting->kind == WAIT_FOR_SAMPLE) {
 		if (!session_has_sampled(served->session, waiting->ticket))
 			return false;
+		connection_spend(call_connection(waiting->call), session_passes(served->session)->last_ns);
 		call_reply(waiting->call, REPLY_LAST,
 			   json_pack("{s:o}", "passes", session_passes_to_json(served->session)));
 		return true;
@@ -37,11 +38,12 @@ static void send_chunk(struct served_session *served, const struct buffer *chunk
 					      { chunk->data, chunk->size },
 					      { "}", 1 } };
 
-	if (session_settings(served->session)->kind == OUTPUT_STACKS)
+	if (session_settings(served->session)->kind == OUTPUT_STACKS) {
+		connection_spend(call_connection(served->stream), session_passes(served->session)->total_ns);
 		call_reply_text(served->stream, REPLY_LAST, &pieces[1], 1);
-	else
-		call_reply_text(served->stream, last ? REPLY_LAST : REPLY_CONTINUES, pieces,
-				ARRAY_LENGTH(pieces));
+		return;
+	}
+	call_reply_text(served->stream, last ? REPLY_LAST : REPLY_CONTINUES, pieces, ARRAY_LENGTH(pieces));
 }
 
 /* Returns true once the stream is over. */
@@ -80,7 +82,8 @@ static void on_changed(void *userdata)
 			served->waiting.items[kept++] = *waiting;
 	served->waiting.count = kept;
 
-	if (served->stream && pump(served) && !session_buffers(served->session) && !session_tap(served->session))
+	if (served->stream && pump(served) && !session_buffers(served->session) &&
+	    !session_tap(served->session))
 		served_session_free(served);
 }
 

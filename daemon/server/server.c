@@ -12,7 +12,7 @@
 #include "server/errors.h"
 #include "server/service.h"
 
-#define ACCEPTS_PER_TURN 16
+#define ACCEPTS_PER_TURN 4
 #define ACCEPT_PAUSE_US 100000
 #define WARNING_INTERVAL_NS (10 * NS_PER_SECOND)
 
@@ -43,10 +43,6 @@ static void turn_away(struct server *server, int fd, const struct error *error)
 
 static int check_admission(const struct server *server, const struct peer *peer, struct error *error)
 {
-	const size_t places =
-		SERVER_MAX_CONNECTIONS - (peer->uid == 0 ? 0 : SERVER_CONNECTIONS_KEPT_FOR_ROOT);
-	size_t own = 0;
-
 	if (server->audience == SERVER_FOR_OWN_USER && peer->uid != server->own_uid)
 		return error_set(error, -EPERM, SERVER_ERROR_PERMISSION_DENIED,
 				 "use the system's daemon, or start your own",
@@ -55,16 +51,6 @@ static int check_admission(const struct server *server, const struct peer *peer,
 		return error_set(error, -EPERM, SERVER_ERROR_PERMISSION_DENIED,
 				 "ask the administrator, who has set OrdinaryUsers=no",
 				 "this daemon serves only root and its privileged group");
-	if (server->host.connections.count >= places)
-		return error_set(error, -EBUSY, SERVER_ERROR_LIMIT_EXCEEDED, "try again later",
-				 "the daemon has %zu connections, which is its limit", places);
-
-	VECTOR_FOREACH(connection, &server->host.connections)
-		own += (*connection)->peer.uid == peer->uid;
-	if (peer->uid != 0 && own >= SERVER_MAX_CONNECTIONS_PER_USER)
-		return error_set(error, -EBUSY, SERVER_ERROR_LIMIT_EXCEEDED, "close some of them",
-				 "uid %u has %zu connections, which is the limit for one user", peer->uid,
-				 own);
 	return 0;
 }
 
@@ -89,7 +75,7 @@ static void admit(struct server *server, int fd)
 	if (r >= 0)
 		r = check_admission(server, &peer, &error);
 	if (r >= 0)
-		r = connection_start(&server->host, fd, &peer);
+		r = connection_start(&server->host, fd, &peer, &error);
 	if (r >= 0)
 		return;
 
@@ -172,6 +158,7 @@ int server_new(sd_event *event, int listen_fd, enum server_audience audience, st
 
 	*server = (struct server){
 		.host.event = sd_event_ref(event),
+		.host.turns.event = event,
 		.audience = audience,
 		.own_uid = geteuid(),
 		.spare_fd = open("/", O_PATH | O_CLOEXEC),
@@ -200,6 +187,7 @@ void server_free(struct server *server)
 		connection_free(server->host.connections.items[0]);
 
 	VECTOR_DEINIT(&server->host.connections);
+	turns_deinit(&server->host.turns);
 	registry_deinit(&server->host.registry);
 	sd_event_unref(server->host.event);
 	fd_close(&server->spare_fd);
@@ -236,7 +224,7 @@ static nfds_t flush_each(struct server *server, struct pollfd *waiting)
 void server_flush(struct server *server, uint64_t timeout_ns)
 {
 	const uint64_t deadline_ns = clock_now_ns() + timeout_ns;
-	struct pollfd waiting[SERVER_MAX_CONNECTIONS];
+	struct pollfd waiting[QUOTA_MAX_CONNECTIONS];
 
 	for (;;) {
 		nfds_t count = flush_each(server, waiting);

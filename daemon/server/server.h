@@ -13,11 +13,6 @@
 #include "base/cleanup.h"
 #include "server/interface.h"
 
-#define SERVER_MAX_CONNECTIONS 4096
-/* So that one user cannot lock out the others. Root is not held to it, and has places kept for it. */
-#define SERVER_MAX_CONNECTIONS_PER_USER 1024
-#define SERVER_CONNECTIONS_KEPT_FOR_ROOT 64
-
 struct server;
 
 enum server_audience {

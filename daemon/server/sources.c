@@ -78,7 +78,8 @@ static json_t *cpus_to_json(const struct cpu_list *list)
 	return array;
 }
 
-static json_t *source_to_json(const struct sources *sources, const struct source *source)
+static json_t *source_to_json(const struct sources *sources, const struct source *source,
+			      const struct peer *peer)
 {
 	static const char *const unit_kinds[] = { [UNIT_CPU] = "cpu",
 						  [UNIT_PACKAGE] = "package",
@@ -88,6 +89,8 @@ static json_t *source_to_json(const struct sources *sources, const struct source
 	const struct claimant *holder = claim_exclusive_holder(sources, source);
 	const struct source_layout layout = source_layout(sources, source);
 
+	if (holder && !peer->privileged && holder->uid != peer->uid)
+		holder = NULL;
 	return json_pack(
 		"{so ss so so so sb sb s{so so ss so sI sI} so}", "name", json_text(source->name), "kind",
 		source_kind_name(source->kind), "type", type_to_json(source, source->type), "model",
@@ -125,7 +128,7 @@ static int list_sources(struct call *call, const struct parameters *parameters, 
 
 	json_t *array = json_array();
 	SOURCES_FOREACH(source, sources)
-		append(&array, source_to_json(sources, source));
+		append(&array, source_to_json(sources, source, call_peer(call)));
 	return reply(call, "sources", array);
 }
 
@@ -135,7 +138,8 @@ static int get_source(struct call *call, const struct parameters *parameters, vo
 	const struct source *source;
 
 	return find(parameters, sources_of(userdata), &source, error)
-		       ?: reply(call, "source", source_to_json(sources_of(userdata), source));
+		       ?: reply(call, "source",
+				source_to_json(sources_of(userdata), source, call_peer(call)));
 }
 
 static int list_registers(struct call *call, const struct parameters *parameters, void *userdata,

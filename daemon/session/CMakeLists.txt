@@ -8,6 +8,7 @@ add_library(perfmond_session STATIC
   engine.c
   feed.c
   files.c
+  governor.c
   opener.c
   processes.c
   record_circle.c
@@ -27,3 +28,4 @@ add_library(perfmond_session STATIC
   workers.c
 )
 target_link_libraries(perfmond_session PUBLIC perfmond_link perfmond_log perfmond_pet perfmon_stacks)
+target_link_libraries(perfmond_session PUBLIC perfmond_quota)

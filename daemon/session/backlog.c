@@ -2,6 +2,10 @@
 
 #include "base/json.h"
 
+#define FULL_BYTES ((size_t)8 << 20)
+/* Of the user's quota. The rest is left for replies. */
+#define FULL_PERCENT 50
+
 void backlog_deinit(struct backlog *backlog)
 {
 	while (backlog->first)
@@ -37,6 +41,7 @@ int backlog_push(struct backlog *backlog, const char *members, size_t members_si
 	*(backlog->last ? &backlog->last->next : &backlog->first) = chunk;
 	backlog->last = chunk;
 	backlog->bytes += chunk->text.size;
+	charge_force(&backlog->charge, backlog->payer, RESOURCE_QUEUED_BYTES, backlog->bytes);
 	return 0;
 }
 
@@ -48,6 +53,13 @@ void backlog_pop(struct backlog *backlog)
 	if (!backlog->first)
 		backlog->last = NULL;
 	backlog->bytes -= chunk->text.size;
+	charge_force(&backlog->charge, backlog->payer, RESOURCE_QUEUED_BYTES, backlog->bytes);
 	buffer_deinit(&chunk->text);
 	free(chunk);
+}
+
+bool backlog_is_full(const struct backlog *backlog)
+{
+	return backlog->bytes >= FULL_BYTES ||
+	       (backlog->first && quota_percent(backlog->payer, RESOURCE_QUEUED_BYTES) >= FULL_PERCENT);
 }

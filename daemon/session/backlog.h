@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "base/buffer.h"
+#include "quota.h"
 
 struct backlog_chunk {
 	struct backlog_chunk *next;
@@ -15,6 +16,8 @@ struct backlog {
 	struct backlog_chunk *first;
 	struct backlog_chunk *last;
 	size_t bytes;
+	struct payer payer;
+	struct charge charge;
 };
 
 void backlog_deinit(struct backlog *backlog);
@@ -26,3 +29,6 @@ void backlog_deinit(struct backlog *backlog);
 int backlog_push(struct backlog *backlog, const char *members, size_t members_size, json_t *more);
 
 void backlog_pop(struct backlog *backlog);
+
+/* While it is, the worker is left to gather rows, and in the end to drop them. */
+bool backlog_is_full(const struct backlog *backlog);

@@ -7,7 +7,6 @@
 
 #include "base/arithmetic.h"
 #include "session/record_circle.h"
-#include "session/sessions.h"
 #include "session/settings.h"
 
 struct cpu_buffers {
@@ -15,6 +14,7 @@ struct cpu_buffers {
 	uint32_t count;
 	void *memory;
 	size_t memory_bytes;
+	struct charge charge;
 
 	pthread_mutex_t lock; /* for all below */
 	uint64_t start_ns;
@@ -22,53 +22,31 @@ struct cpu_buffers {
 	struct record_circle circles[];
 };
 
-static int check_limits(const struct sessions *sessions, const struct viewer *viewer, uint64_t wanted_bytes,
-			struct error *error)
-{
-	const struct session_member *member;
-	uint64_t own_bytes = 0;
-	uint64_t all_bytes = 0;
-
-	LIST_FOREACH(member, &sessions->members, neighbours) {
-		const uint64_t bytes = member->buffers ? member->buffers->memory_bytes : 0;
-
-		all_bytes += bytes;
-		own_bytes += member->viewer->uid == viewer->uid ? bytes : 0;
-	}
-
-	const bool over_own = !viewer->privileged && own_bytes + wanted_bytes > BUFFERS_MAX_BYTES_PER_USER;
-	if (!over_own && all_bytes + wanted_bytes <= BUFFERS_MAX_BYTES)
-		return 0;
-	return error_set(
-		error, -EDQUOT, ERROR_LIMIT_EXCEEDED, "ask for smaller buffers, or close other sessions",
-		"these buffers take %llu bytes over all CPUs, and %s already hold %llu of the %llu allowed",
-		(unsigned long long)wanted_bytes, over_own ? "your sessions" : "sessions",
-		(unsigned long long)(over_own ? own_bytes : all_bytes),
-		(unsigned long long)(over_own ? BUFFERS_MAX_BYTES_PER_USER : BUFFERS_MAX_BYTES));
-}
-
-int cpu_buffers_new(const struct sessions *sessions, const struct viewer *viewer,
-		    struct buffer_settings settings, struct cpu_buffers **ret, struct error *error)
+int cpu_buffers_new(const struct viewer *viewer, struct buffer_settings settings, struct cpu_buffers **ret,
+		    struct error *error)
 {
 	const long configured = sysconf(_SC_NPROCESSORS_CONF);
 	const uint32_t count = configured > 0 ? (uint32_t)configured : 1;
 	const size_t capacity_bytes = settings.size_bytes & ~7U;
-
-	int r = check_limits(sessions, viewer, count * capacity_bytes, error);
-	if (r < 0)
-		return r;
 
 	AUTO(free)
 	struct cpu_buffers *buffers = calloc(1, sizeof(*buffers) + count * sizeof(*buffers->circles));
 	if (!buffers)
 		return -ENOMEM;
 
+	int r = charge_set(&buffers->charge, PAYER_OF(viewer), RESOURCE_RING_BYTES, count * capacity_bytes,
+			   error);
+	if (r < 0)
+		return r;
+
 	/* Pages are only taken as records reach them. */
 	buffers->memory_bytes = count * capacity_bytes;
 	buffers->memory =
 		mmap(NULL, buffers->memory_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (buffers->memory == MAP_FAILED)
-		return negative_errno();
+	if (buffers->memory == MAP_FAILED) {
+		charge_refund(&buffers->charge);
+		return -ENOMEM;
+	}
 
 	buffers->references = 1;
 	buffers->count = count;
@@ -95,6 +73,7 @@ void cpu_buffers_unref(struct cpu_buffers *buffers)
 		return;
 
 	munmap(buffers->memory, buffers->memory_bytes);
+	charge_refund(&buffers->charge);
 	pthread_mutex_destroy(&buffers->lock);
 	free(buffers);
 }

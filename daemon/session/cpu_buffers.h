@@ -13,9 +13,6 @@
 #define BUFFER_MIN_BYTES 4096
 /* For each CPU. The event loop copies this much in one go. */
 #define BUFFER_MAX_BYTES (16 << 20)
-/* Over all CPUs and sessions. Root and the group perfmon are held only to the second. */
-#define BUFFERS_MAX_BYTES_PER_USER (UINT64_C(256) << 20)
-#define BUFFERS_MAX_BYTES (UINT64_C(4) << 30)
 
 struct buffer_settings {
 	uint32_t size_bytes; /* for each CPU; 0 for no buffers */
@@ -23,12 +20,10 @@ struct buffer_settings {
 };
 
 struct cpu_buffers;
-struct sessions;
 struct viewer;
 
-/* Checks the limits against the buffers of the other `sessions`. */
-int cpu_buffers_new(const struct sessions *sessions, const struct viewer *viewer,
-		    struct buffer_settings settings, struct cpu_buffers **ret, struct error *error);
+int cpu_buffers_new(const struct viewer *viewer, struct buffer_settings settings, struct cpu_buffers **ret,
+		    struct error *error);
 struct cpu_buffers *cpu_buffers_ref(struct cpu_buffers *buffers);
 void cpu_buffers_unref(struct cpu_buffers *buffers);
 

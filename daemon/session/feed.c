@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/clock.h"
 #include "ring/plain_tasks.h"
 #include "ring/slots.h"
+#include "session/governor.h"
 #include "session/targets.h"
 #include "session/timebases.h"
 
@@ -18,7 +20,7 @@ static uint64_t pass_period_ns(const struct feed *feed, uint64_t period_ns)
 	if (settings->kind == OUTPUT_STACKS)
 		return 0;
 	if (settings->kind == OUTPUT_WALL)
-		return period_ns;
+		return period_ns * feed->slowdown;
 	return feed->plain.count > 0 || feed->spe ? PLAIN_ACCOUNTING_PERIOD_NS : ACCOUNTING_PERIOD_NS;
 }
 
@@ -40,6 +42,15 @@ static int subscribe(const struct feed *feed, uint64_t period_ns, struct error *
 	uint32_t refused = 0;
 
 	timebases_list(events, period_ns, &timebases);
+	for (size_t i = 0; i < timebases.count; i++) {
+		struct perf_event_attr *attr = &timebases.items[i].events[0];
+
+		if (attr->freq)
+			attr->sample_freq = max_u64(attr->sample_freq / feed->slowdown, 1);
+		else
+			attr->sample_period *= feed->slowdown;
+	}
+
 	int r = triggers_subscribe(feed->engine->triggers, feed->slot, timebases.items, timebases.count,
 				   &refused);
 	if (r == 0)
@@ -149,7 +160,9 @@ static int open_without_bpf(struct feed *feed, struct error *error)
 
 	/* An event that never fires still tells of forks, execs and mappings. */
 	if (feed->spe) {
-		const struct timebase silent = { .count = 1, .events = { event_silenced(&(struct perf_event_attr){ 0 }) } };
+		const struct timebase silent = {
+			.count = 1, .events = { event_silenced(&(struct perf_event_attr){ 0 }) }
+		};
 
 		int r = open_plain(feed, &silent, error);
 		if (r < 0)
@@ -200,7 +213,7 @@ static int open_spe(struct feed *feed, struct error *error)
 int feed_open(struct feed *feed, struct engine *engine, const struct session_settings *settings,
 	      uint32_t slot, uint64_t *ret_ticket, struct error *error)
 {
-	*feed = (struct feed){ .engine = engine, .settings = settings, .slot = slot };
+	*feed = (struct feed){ .engine = engine, .settings = settings, .slot = slot, .slowdown = 1 };
 
 	int r = open_spe(feed, error) ?: open_passes(feed);
 	if (r == 0)
@@ -247,9 +260,37 @@ int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error)
 		return r;
 
 	VECTOR_FOREACH(plain, &feed->plain)
-		plain_sampler_set_period(*plain, period_ns);
+		plain_sampler_set_period(*plain, period_ns * feed->slowdown);
 	pet_set_period(feed->pet, feed->slot, pass_period_ns(feed, period_ns));
 	return 0;
+}
+
+static bool can_slow_down(const struct feed *feed)
+{
+	const struct event_list *events = &feed->settings->events;
+
+	for (uint32_t index = 0; index < events->events.count; index++)
+		if (!feed->engine->programs || events->events.items[index].leader != index ||
+		    events->events.items[index].attr.sample_period > INT64_MAX / GOVERNOR_MAX_SLOWDOWN)
+			return false;
+	return feed->settings->kind != OUTPUT_SPE;
+}
+
+void feed_slow_down(struct feed *feed, uint32_t slowdown)
+{
+	const uint32_t before = feed->slowdown;
+
+	if (slowdown == before || !can_slow_down(feed))
+		return;
+
+	feed->slowdown = slowdown;
+	if (feed_set_period(feed, feed->settings->period_ns, NULL) < 0)
+		feed->slowdown = before;
+	else if (slowdown > before)
+		ledger_note(feed->engine->ledger, slot_bit(feed->slot),
+			    "the full rate, for a while: the daemon was past its CPU budget, so it took "
+			    "fewer samples, "
+			    "each weighing more; ask for a lower rate, or raise CpuBudget in perfmond.conf");
 }
 
 void feed_check(struct feed *feed)

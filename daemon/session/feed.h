@@ -14,7 +14,8 @@ struct feed {
 	struct engine *engine;
 	const struct session_settings *settings;
 	uint32_t slot;
-	struct pet *pet; /* the engine's, or with `procfs` the feed's own */
+	uint32_t slowdown; /* every period is this many times what was asked */
+	struct pet *pet;   /* the engine's, or with `procfs` the feed's own */
 	struct procfs_sampler *procfs;
 	VECTOR(struct plain_sampler *) plain; /* one for each timebase */
 	struct spe_sampler *spe;
@@ -32,6 +33,9 @@ void feed_finish(struct feed *feed);
 void feed_close(struct feed *feed);
 
 int feed_set_period(struct feed *feed, uint64_t period_ns, struct error *error);
+
+/* For the CPU budget. SPE, groups, and events without BPF keep their rates. */
+void feed_slow_down(struct feed *feed, uint32_t slowdown);
 
 /* Follows CPUs that come and go, and notes in the ledger what the kernel side has had to leave out. */
 void feed_check(struct feed *feed);

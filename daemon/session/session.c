@@ -17,8 +17,6 @@
 
 #define TICK_NS (250 * NS_PER_MS)
 #define RESYNC_INTERVAL_NS NS_PER_SECOND
-/* With this much unread, the worker is left to gather rows, and in the end to drop them. */
-#define BACKLOG_FULL_BYTES ((size_t)8 << 20)
 
 /* A snapshot looks again for threads that were running, by which time the clock has caught most of them. */
 #define SNAPSHOT_MAX_PASSES 6
@@ -208,10 +206,13 @@ static void tick(struct session *session, uint64_t now_ns)
 		return;
 
 	feed_check(&session->feed);
+	feed_slow_down(&session->feed,
+		       governor_slowdown(&session->sessions->governor, session->sessions->workers,
+					 session->conduit.seat.worker));
 	aux_tap_watch(session->tap);
 	resync_after_loss(session, now_ns);
-	session->flush_withheld |= session->backlog.bytes >= BACKLOG_FULL_BYTES;
-	if (session->conduit.unanswered == 0 && session->backlog.bytes < BACKLOG_FULL_BYTES &&
+	session->flush_withheld |= backlog_is_full(&session->backlog);
+	if (session->conduit.unanswered == 0 && !backlog_is_full(&session->backlog) &&
 	    conduit_flush(&session->conduit, FLUSH_MORE) < 0)
 		fail(session);
 }
@@ -245,7 +246,7 @@ static uint64_t run_recording(struct session *session, uint64_t now_ns)
 	if (session->sample_flushed < session->sample_asked && session->conduit.unanswered == 0 &&
 	    session->summary.passes.served >= session->sample_asked) {
 		session->sample_flushed = session->sample_asked;
-		if (session->backlog.bytes < BACKLOG_FULL_BYTES)
+		if (!backlog_is_full(&session->backlog))
 			flush_now(session, FLUSH_MORE);
 		else
 			session->sample_done = session->sample_asked;
@@ -265,7 +266,7 @@ static void let_go(struct session *session)
 		claim_free(MOVE(session->settings.claim));
 	conduit_close(&session->conduit);
 	if (session->holds_slot)
-		engine_return_slot(session->sessions->engine, session->conduit.slot);
+		sessions_return_slot(session->sessions, &session->member, session->conduit.slot);
 	session->holds_slot = false;
 }
 
@@ -292,13 +293,11 @@ static void run_stopping(struct session *session)
 
 static void session_free(struct session *session)
 {
-	if (session->member.viewer)
-		LIST_REMOVE(&session->member, neighbours);
+	sessions_remove(&session->member);
 	vigil_deinit(&session->vigil);
 	aux_tap_free(session->tap);
 	sd_event_source_disable_unref(session->timer);
 	sd_event_source_disable_unref(session->member.review);
-	cpu_buffers_unref(session->member.buffers);
 	backlog_deinit(&session->backlog);
 	session_settings_deinit(&session->settings);
 	free(session);
@@ -368,14 +367,12 @@ int session_new(struct sessions *sessions, struct session_settings *settings,
 		r = sd_event_add_time(sessions->event, &session->timer, CLOCK_MONOTONIC, UINT64_MAX, 1,
 				      on_timer, session);
 	if (r >= 0)
-		r = sessions_admit(sessions, &session->member, &session->settings.viewer, error);
-	if (r >= 0 && session->settings.buffer.size_bytes)
-		r = cpu_buffers_new(sessions, &session->settings.viewer, session->settings.buffer,
-				    &session->member.buffers, error);
+		r = sessions_admit(sessions, &session->member, &session->settings, error);
 	if (r < 0)
 		return r;
 
-	session->conduit.seat.session_id = ++sessions->last_id;
+	session->conduit.seat.session_id = session->member.id;
+	session->backlog.payer = PAYER_OF(&session->settings.viewer);
 	vigil_init(&session->vigil, &session->settings.target, session->member.review);
 	*ret = MOVE(session);
 	return 0;
@@ -407,7 +404,7 @@ static int open_pipeline(struct session *session, struct error *error)
 {
 	struct sessions *sessions = session->sessions;
 
-	int r = sessions_take_slot(sessions, &session->settings.viewer, &session->conduit.slot, error);
+	int r = sessions_take_slot(sessions, &session->member, &session->conduit.slot, error);
 	if (r < 0)
 		return r;
 
@@ -491,9 +488,11 @@ int session_set_period(struct session *session, uint64_t period_ns, struct error
 		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "create another session",
 				 "session %u samples events, whose periods are fixed", session_id(session));
 
-	int r = session->state == SESSION_CREATED ? 0 : feed_set_period(&session->feed, period_ns, error);
+	int r = session->state == SESSION_CREATED ? 0 : sessions_charge_period(&session->member, period_ns, error) ?: feed_set_period(&session->feed, period_ns, error);
 	if (r == 0)
 		session->settings.period_ns = period_ns;
+	else
+		sessions_charge_period(&session->member, session->settings.period_ns, NULL);
 	return r;
 }
 
@@ -525,6 +524,11 @@ enum session_state session_state(const struct session *session)
 const struct session_settings *session_settings(const struct session *session)
 {
 	return &session->settings;
+}
+
+const struct pet_status *session_passes(const struct session *session)
+{
+	return &session->summary.passes;
 }
 
 struct cpu_buffers *session_buffers(const struct session *session)

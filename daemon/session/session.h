@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "pet/pet.h"
 #include "session/settings.h"
 
 enum session_state {
@@ -46,6 +47,7 @@ void session_release(struct session *session);
 uint32_t session_id(const struct session *session);
 enum session_state session_state(const struct session *session);
 const struct session_settings *session_settings(const struct session *session);
+const struct pet_status *session_passes(const struct session *session);
 
 /* NULL if it keeps none. */
 struct cpu_buffers *session_buffers(const struct session *session);

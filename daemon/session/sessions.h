@@ -5,17 +5,14 @@
 
 #include "pmu/source.h"
 #include "session/engine.h"
-#include "session/workers.h"
-
-/* Sessions in any state. Root and the group perfmon are held only to the first. */
-#define SESSIONS_MAX 256
-#define SESSIONS_MAX_PER_USER 32
-/* Of SESSION_SLOTS, and of SESSIONS_MAX. */
-#define SESSIONS_KEPT_FOR_PRIVILEGED 8
+#include "session/governor.h"
+#include "session/settings.h"
 
 /* A session's place in the set, embedded in it. */
 struct session_member {
-	const struct viewer *viewer;
+	const struct session_settings *settings; /* NULL until it is admitted */
+	uint32_t id;
+	struct charge charges[RESOURCES];
 	struct cpu_buffers *buffers; /* or NULL */
 	sd_event_source *review;     /* enabled to have the session look at what has changed */
 	LIST_ENTRY(session_member) neighbours;
@@ -28,7 +25,7 @@ struct sessions {
 	struct workers *workers;
 	sd_event_source *bell;
 	LIST_HEAD(, session_member) members;
-	uint32_t last_id;
+	struct governor governor;
 };
 
 int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct sessions **ret,
@@ -39,9 +36,16 @@ int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct 
 void sessions_free(struct sessions *sessions);
 DEFINE_AUTO(struct sessions *, sessions_free)
 
-/* Checks the limits, and adds the member. */
-int sessions_admit(struct sessions *sessions, struct session_member *member, const struct viewer *viewer,
-		   struct error *error);
+/* Charges for the member, gives it its id and its buffers, and adds it. Call sessions_remove() in any case.
+ */
+int sessions_admit(struct sessions *sessions, struct session_member *member,
+		   const struct session_settings *settings, struct error *error);
+void sessions_remove(struct session_member *member);
 
-int sessions_take_slot(struct sessions *sessions, const struct viewer *viewer, uint32_t *ret_slot,
+/* Charges for all that running takes. A failure leaves none of that held. */
+int sessions_take_slot(struct sessions *sessions, struct session_member *member, uint32_t *ret_slot,
 		       struct error *error);
+void sessions_return_slot(struct sessions *sessions, struct session_member *member, uint32_t slot);
+
+/* Charges a running member for this period, in place of the one before. */
+int sessions_charge_period(struct session_member *member, uint64_t period_ns, struct error *error);

@@ -42,6 +42,7 @@ struct tally {
 	int bell_fd;
 	sd_event_source *bell;
 	pthread_t thread;
+	struct charge charge;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -177,6 +178,7 @@ static void destroy(struct tally *tally)
 	free(tally->sources);
 	VECTOR_DEINIT(&tally->request.list.events);
 	target_deinit(&tally->request.target);
+	charge_refund(&tally->charge);
 	pthread_cond_destroy(&tally->changed);
 	pthread_mutex_destroy(&tally->lock);
 	free(tally);
@@ -297,7 +299,8 @@ static int copy_events(struct tally *tally, const struct event_list *list)
 	return 0;
 }
 
-int tally_new(sd_event *event, const struct tally_config *config, struct target *target, struct tally **ret)
+int tally_new(sd_event *event, const struct tally_config *config, struct target *target, struct tally **ret,
+	      struct error *error)
 {
 	AUTO(destroy) struct tally *tally = malloc(sizeof(*tally));
 	if (!tally)
@@ -309,16 +312,22 @@ int tally_new(sd_event *event, const struct tally_config *config, struct target 
 					      .privileged = config->viewer.privileged,
 					      .look = look },
 				 .viewer = config->viewer,
-				 .bell_fd = bell_new(),
+				 .bell_fd = -1,
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tally->jobs);
+
+	int r = charge_set(&tally->charge, PAYER_OF(&config->viewer), RESOURCE_TALLIES, 1, error);
+	if (r < 0)
+		return r;
+
+	tally->bell_fd = bell_new();
 	if (tally->bell_fd < 0)
 		return tally->bell_fd;
 	if (copy_events(tally, config->list) < 0)
 		return -ENOMEM;
 
-	int r = sd_event_add_io(event, &tally->bell, tally->bell_fd, EPOLLIN, on_bell, tally);
+	r = sd_event_add_io(event, &tally->bell, tally->bell_fd, EPOLLIN, on_bell, tally);
 	if (r >= 0)
 		r = thread_start("tally", run, tally, &tally->thread);
 	if (r < 0)
@@ -361,11 +370,6 @@ int tally_ask(struct tally *tally, enum tally_step step, tally_callback *callbac
 const struct meter_request *tally_request(const struct tally *tally)
 {
 	return &tally->request;
-}
-
-unsigned tallies_closing(void)
-{
-	return closing;
 }
 
 void tallies_wait(uint64_t timeout_ns)

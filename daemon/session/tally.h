@@ -39,7 +39,8 @@ struct tally_config {
 struct tally;
 
 /* On success it takes what `target` holds. */
-int tally_new(sd_event *event, const struct tally_config *config, struct target *target, struct tally **ret);
+int tally_new(sd_event *event, const struct tally_config *config, struct target *target, struct tally **ret,
+	      struct error *error);
 
 /* Its counters are closed soon after. Steps that are still to be answered are not. Accepts NULL. */
 void tally_free(struct tally *tally);
@@ -48,8 +49,5 @@ int tally_ask(struct tally *tally, enum tally_step step, tally_callback *callbac
 
 const struct meter_request *tally_request(const struct tally *tally);
 
-/* How many freed tallies are still closing. */
-unsigned tallies_closing(void);
-
-/* At shutdown: waits until there are none, or for `timeout_ns`. */
+/* At shutdown: waits until every freed tally has closed, or for `timeout_ns`. */
 void tallies_wait(uint64_t timeout_ns);

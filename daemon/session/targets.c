@@ -18,6 +18,8 @@ void target_deinit(struct target *target)
 		fd_close(&task->pidfd);
 	VECTOR_DEINIT(&target->tasks);
 	cgroup_free(MOVE(target->cgroup));
+	charge_refund(&target->named);
+	charge_refund(&target->descriptors);
 }
 
 bool target_task_is_alive(const struct target_task *task)
@@ -86,6 +88,13 @@ int target_add_task(struct target *target, const struct caller *caller, uint32_t
 	VECTOR_FOREACH(known, &target->tasks)
 		if (known->tid == task.tid)
 			return 0;
+
+	const struct payer payer = PAYER_OF(&caller->viewer);
+	const size_t count = target->tasks.count + 1;
+	r = charge_set(&target->named, payer, RESOURCE_NAMED_TASKS, count, error)
+		    ?: charge_set(&target->descriptors, payer, RESOURCE_DESCRIPTORS, count, error);
+	if (r < 0)
+		return r;
 
 	task.pid = stamp.pid;
 	task.pidfd = pidfd_open((pid_t)task.pid, 0);

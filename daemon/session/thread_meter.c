@@ -16,7 +16,7 @@
 
 struct member {
 	struct task_counters own;
-	bool late;                /* it started after the counting did */
+	bool late;                 /* it started after the counting did */
 	struct meter_rows at_exit; /* the kernel's word, which replaces `own` */
 };
 
@@ -41,6 +41,7 @@ struct family {
 	struct id_map by_tid; /* to the index of the latest member with that id */
 	struct id_map elders; /* the processes that were there before */
 	VECTOR(struct exit_ring) rings;
+	struct charge ring_memory;
 	size_t ring_being_read;
 	uint64_t next_search_ns;
 	bool started;
@@ -65,15 +66,18 @@ static struct member *find_member(const struct family *family, uint32_t tid)
 static struct member *add_member(struct family *family, uint32_t pid, uint32_t tid, bool late)
 {
 	if ((family->members.count + 1) * family->request->list.events.count > THREAD_METER_MAX_ROWS) {
-		meter_note(family->log, "past %d rows, further threads are only in the totals", THREAD_METER_MAX_ROWS);
+		meter_note(family->log, "past %d rows, further threads are only in the totals",
+			   THREAD_METER_MAX_ROWS);
 		return NULL;
 	}
 
-	struct id_map_entry *entry = VECTOR_RESERVE(&family->members, 1) ? NULL : id_map_ensure(&family->by_tid, tid);
+	struct id_map_entry *entry =
+		VECTOR_RESERVE(&family->members, 1) ? NULL : id_map_ensure(&family->by_tid, tid);
 	if (!entry)
 		return NULL;
 	entry->number = family->members.count++;
-	family->members.items[entry->number] = (struct member){ .own = { .pid = pid, .tid = tid }, .late = late };
+	family->members.items[entry->number] =
+		(struct member){ .own = { .pid = pid, .tid = tid }, .late = late };
 	return &family->members.items[entry->number];
 }
 
@@ -124,10 +128,12 @@ static void drain(struct family *family)
 {
 	for (size_t i = 0; i < family->rings.count; i++) {
 		family->ring_being_read = i;
-		family->log->lost += ring_memory_read(&family->rings.items[i].memory, take_exit, family).records;
+		family->log->lost +=
+			ring_memory_read(&family->rings.items[i].memory, take_exit, family).records;
 	}
 	if (family->log->lost > 0)
-		meter_note(family->log, "threads exited faster than they were read, and some are only in the totals");
+		meter_note(family->log,
+			   "threads exited faster than they were read, and some are only in the totals");
 }
 
 static void adopt(struct family *family, uint32_t pid, uint32_t tid)
@@ -141,8 +147,10 @@ static void adopt(struct family *family, uint32_t pid, uint32_t tid)
 	if (r == 0)
 		r = task_counters_enable(&member->own, family->started);
 	if (r < 0 && r != -ESRCH)
-		meter_note(family->log, "some new threads got no counters of their own, and appear only once they exit: %s",
-			   strerrordesc_np(-r));
+		meter_note(
+			family->log,
+			"some new threads got no counters of their own, and appear only once they exit: %s",
+			strerrordesc_np(-r));
 }
 
 static void search(struct family *family)
@@ -152,7 +160,8 @@ static void search(struct family *family)
 	const uint64_t start_ns = clock_now_ns();
 
 	VECTOR_FOREACH(member, &family->members) {
-		if (member->own.sets.count == 0 || member->own.retired || id_map_find(&searched, member->own.pid))
+		if (member->own.sets.count == 0 || member->own.retired ||
+		    id_map_find(&searched, member->own.pid))
 			continue;
 		id_map_ensure(&searched, member->own.pid);
 		census_take_family(family->request, member->own.pid, &family->elders, &threads);
@@ -169,7 +178,8 @@ static void search(struct family *family)
 	family->next_search_ns = start_ns + (clock_now_ns() - start_ns) * SEARCH_DUTY;
 }
 
-static int add_ring(struct family *family, const struct counter *inherited, size_t size_bytes, struct error *error)
+static int add_ring(struct family *family, const struct counter *inherited, size_t size_bytes,
+		    struct error *error)
 {
 	const size_t page_bytes = (size_t)getpagesize();
 
@@ -177,15 +187,16 @@ static int add_ring(struct family *family, const struct counter *inherited, size
 		return -ENOMEM;
 
 	uint8_t *memory;
-	while ((memory = mmap(NULL, page_bytes + size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, inherited->fd, 0)) ==
-	       MAP_FAILED) {
+	while ((memory = mmap(NULL, page_bytes + size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+			      inherited->fd, 0)) == MAP_FAILED) {
 		/* Newer kernels give no ring to a thread that has just exited. */
 		if (errno == ENODEV)
 			return 0;
 		if (size_bytes == page_bytes)
-			return error_set(error, negative_errno(), METER_ERROR_LIMIT_EXCEEDED,
-					 "count fewer events or threads, or raise the daemon's RLIMIT_MEMLOCK",
-					 "there is no memory to lock for the counts of threads that exit");
+			return error_set(
+				error, negative_errno(), METER_ERROR_LIMIT_EXCEEDED,
+				"count fewer events or threads, or raise the daemon's RLIMIT_MEMLOCK",
+				"there is no memory to lock for the counts of threads that exit");
 		size_bytes /= 2;
 	}
 	family->rings.items[family->rings.count++] = (struct exit_ring){
@@ -205,7 +216,8 @@ static int add_founder(struct family *family, const struct task_counters *founde
 	if (!member)
 		return 0;
 
-	int r = task_counters_open(family->request, founder->pid, place, &any_cpu, family->log, &member->own, error);
+	int r = task_counters_open(family->request, founder->pid, place, &any_cpu, family->log, &member->own,
+				   error);
 	r = r == -ESRCH ? 0 : r;
 	VECTOR_FOREACH(set, &founder->sets)
 		VECTOR_FOREACH(counter, &set->each)
@@ -226,6 +238,7 @@ static void close_meter(void *context)
 	if (family->totals)
 		task_meter.close(family->totals);
 	VECTOR_DEINIT(&family->rings);
+	charge_refund(&family->ring_memory);
 	VECTOR_DEINIT(&family->members);
 	id_map_deinit(&family->by_tid);
 	id_map_deinit(&family->elders);
@@ -233,7 +246,8 @@ static void close_meter(void *context)
 }
 DEFINE_AUTO(struct family *, close_meter)
 
-static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret, struct error *error)
+static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret,
+		      struct error *error)
 {
 	AUTO(close_meter) struct family *family = calloc(1, sizeof(*family));
 	size_t ring_bytes = MAX_RING_BYTES;
@@ -244,7 +258,8 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 	family->request = request;
 	family->log = log;
 
-	int r = census_list_processes(&family->elders) ?: task_meter.open(request, log, &family->totals, error);
+	int r = census_list_processes(&family->elders)
+			?: task_meter.open(request, log, &family->totals, error);
 	if (r < 0)
 		return r;
 
@@ -252,6 +267,8 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 	const size_t rings = count ? count * founders[0].sets.count * request->list.events.count : 0;
 	while (ring_bytes > (size_t)getpagesize() && ring_bytes * rings > ALL_RINGS_BYTES)
 		ring_bytes /= 2;
+	r = charge_set(&family->ring_memory, PAYER_OF(request), RESOURCE_RING_BYTES,
+		       rings * (ring_bytes + (size_t)getpagesize()), error);
 	for (size_t i = 0; r == 0 && i < count; i++)
 		r = add_founder(family, &founders[i], ring_bytes, error);
 	if (r == 0)
@@ -291,8 +308,9 @@ static int read_member(struct family *family, struct member *member, struct mete
 	const size_t first = rows->each.count;
 
 	if (member->late && member->own.sets.count > 0)
-		meter_note(family->log, "a thread that started later and still runs is counted from when it was noticed, "
-					"about 50 ms late; the totals are whole");
+		meter_note(family->log,
+			   "a thread that started later and still runs is counted from when it was noticed, "
+			   "about 50 ms late; the totals are whole");
 	if (member->at_exit.each.count == 0) {
 		task_counters_check_access(&member->own, family->request, family->log);
 		return task_counters_read(&member->own, family->request, ROW_PART_ONLY, rows);

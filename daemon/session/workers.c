@@ -193,6 +193,11 @@ void workers_leave(struct worker_seat *seat)
 		worker_free(worker);
 }
 
+struct worker *workers_at(const struct workers *workers, uint32_t number)
+{
+	return workers->by_number[number];
+}
+
 uint32_t worker_number(const struct worker *worker)
 {
 	return worker->number;

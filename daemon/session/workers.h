@@ -32,6 +32,9 @@ void workers_free(struct workers *workers);
 int workers_join(struct workers *workers, const struct viewer *viewer, struct worker_seat *seat);
 void workers_leave(struct worker_seat *seat);
 
+/* NULL if no worker has that number. */
+struct worker *workers_at(const struct workers *workers, uint32_t number);
+
 /* As the router knows it. */
 uint32_t worker_number(const struct worker *worker);
 

@@ -262,7 +262,7 @@ class RudeClients(ProtocolCase):
         self.assertTrue(select.select([reader], [], [], 30)[0], "the pipe's other end is still open")
 
     def test_one_user_cannot_take_every_connection(self):
-        self.need_descriptors(4096)
+        self.need_descriptors(16384)
         held = [self.connect(ALICE) for _ in range(1024)]
         self.assertServed(held[-1])
         refusal = self.connect(ALICE).receive()

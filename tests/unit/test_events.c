@@ -166,8 +166,8 @@ static void the_nearest_three_are_suggested(void **state)
 
 static void an_exclusive_claim_keeps_others_out_until_it_is_freed(void **state)
 {
-	const struct claimant alice = { "alice", 1000, 41 };
-	const struct claimant bob = { "bob", 1001, 42 };
+	const struct claimant alice = { "alice", 1000, 41, true };
+	const struct claimant bob = { "bob", 1001, 42, true };
 	AUTO(event_list_deinit) struct event_list list = { 0 };
 	AUTO(claim_free) struct claim *shared = NULL;
 	AUTO(claim_free) struct claim *exclusive = NULL;
