@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "thread.h"
+#include "pulse.h"
 
 enum helper_state {
 	HELPER_IDLE,
@@ -157,6 +158,7 @@ int errand_run(struct errand_runner *runner, const struct errand *errand, void *
 		runner->helper = NULL;
 	}
 	pthread_mutex_unlock(&helper->mutex);
+	pulse_beat();
 	return finished ? 0 : -ETIMEDOUT;
 }
 

@@ -35,15 +35,18 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
 	return 0;
 }
 
-static int end_at_signal(struct lifetime *lifetime, int number)
+static int block_signal(int number)
 {
 	sigset_t set;
 
 	sigemptyset(&set);
 	sigaddset(&set, number);
-	if (sigprocmask(SIG_BLOCK, &set, NULL) < 0)
-		return negative_errno();
-	return sd_event_add_signal(lifetime->event, NULL, number, on_signal, lifetime);
+	return sigprocmask(SIG_BLOCK, &set, NULL) < 0 ? negative_errno() : 0;
+}
+
+static int end_at_signal(struct lifetime *lifetime, int number)
+{
+	return block_signal(number) ?: sd_event_add_signal(lifetime->event, NULL, number, on_signal, lifetime);
 }
 
 int lifetime_init(struct lifetime *lifetime)
@@ -51,9 +54,8 @@ int lifetime_init(struct lifetime *lifetime)
 	occupy_standard_descriptors();
 	raise_descriptor_limit();
 	signal(SIGPIPE, SIG_IGN);
-	signal(SIGHUP, SIG_IGN);
 
-	int r = sd_event_new(&lifetime->event);
+	int r = block_signal(SIGHUP) ?: sd_event_new(&lifetime->event);
 	if (r >= 0)
 		r = end_at_signal(lifetime, SIGTERM);
 	if (r >= 0)

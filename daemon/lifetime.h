@@ -13,8 +13,8 @@ struct lifetime {
 };
 
 /*
- * Call it before starting any thread. It blocks SIGTERM and SIGINT, to take them on the loop, ignores SIGPIPE
- * and SIGHUP, and raises RLIMIT_NOFILE to the hard limit. Children inherit all of that.
+ * Call it before starting any thread. It blocks SIGTERM, SIGINT and SIGHUP, to take them on the loop,
+ * ignores SIGPIPE, and raises RLIMIT_NOFILE to the hard limit. Children inherit all of that.
  */
 int lifetime_init(struct lifetime *lifetime);
 

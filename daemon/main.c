@@ -14,6 +14,9 @@
 #include "server/sources.h"
 #include "varlink/address.h"
 #include "worker/worker.h"
+#include "config_reload.h"
+#include "server/audit.h"
+#include "supervision.h"
 
 #define EXIT_WRONG_CALL 2
 
@@ -63,6 +66,57 @@ static int check_config(const struct daemon_options *options, struct error *erro
 	return fflush(stdout) == 0 ? 0 : negative_errno();
 }
 
+/* What the status line and a reload reach. */
+struct running {
+	struct server *server;
+	const struct profiler *profiler;
+	struct supervision *supervision;
+};
+
+static void describe_status(void *userdata, char *text, size_t size)
+{
+	const struct running *running = userdata;
+
+	snprintf(text, size, "Clients: %zu, sessions: %zu", server_connection_count(running->server),
+		 profiler_session_count(running->profiler));
+}
+
+static void on_reloaded(void *userdata, const struct error *failure)
+{
+	const struct running *running = userdata;
+
+	if (failure) {
+		log_error("keeping the old settings: %s; %s", failure->cause, failure->remedy);
+	} else {
+		server_review_access(running->server);
+		log_info("reloaded the settings");
+	}
+	supervision_end_reload(running->supervision, failure ? failure->cause : NULL);
+}
+
+/* A private daemon answers to its parent, though it may have inherited a service's environment. */
+static int run_supervised(const struct daemon_options *options, struct lifetime *lifetime, struct running running)
+{
+	const struct reload_observer observer = { supervision_begin_reload, on_reloaded, &running };
+	AUTO(supervision_free) struct supervision *supervision = NULL;
+	AUTO(config_reload_free) struct config_reload *reload = NULL;
+
+	if (options->is_private)
+		return lifetime_run(lifetime);
+
+	int r = config_reload_new(lifetime->event, options->config, observer, &reload)
+			?: supervision_new(lifetime->event, (struct status_source){ describe_status, &running }, &supervision);
+	if (r < 0)
+		return r;
+
+	running.supervision = supervision;
+	r = audit_start(lifetime->event);
+	if (r >= 0)
+		r = lifetime_run(lifetime);
+	audit_stop();
+	return r;
+}
+
 static int serve(const struct daemon_options *options, struct error *error)
 {
 	AUTO(lifetime_deinit) struct lifetime lifetime = { 0 };
@@ -78,6 +132,9 @@ static int serve(const struct daemon_options *options, struct error *error)
 	int r = configure(options, error) ?: lifetime_init(&lifetime);
 	if (r < 0)
 		return r;
+
+	if (!options->is_private)
+		log_open();
 
 	r = open_listener(options, &listener, error);
 	if (r < 0)
@@ -105,7 +162,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
-	r = lifetime_run(&lifetime);
+	r = run_supervised(options, &lifetime, (struct running){ .server = server, .profiler = profiler });
 
 	server_stop(server);
 	profiler_shut_down(profiler, STOP_TIMEOUT_NS);

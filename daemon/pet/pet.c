@@ -7,6 +7,7 @@
 #include "pet/schedule.h"
 #include "ring/slots.h"
 #include "thread.h"
+#include "pulse.h"
 
 struct subscriber {
 	struct schedule schedule;
@@ -143,6 +144,7 @@ static void *pet_main(void *argument)
 	struct pet *pet = argument;
 	struct turn turn;
 
+	pulse_adopt(PULSE_PET);
 	thread_make_prompt();
 	/* With slack, the timer would fire along with the target's own, and see it just as it wakes. */
 	prctl(PR_SET_TIMERSLACK, 1);
@@ -152,6 +154,7 @@ static void *pet_main(void *argument)
 		plan_turn(pet, &turn);
 
 		const struct timespec wake = clock_timespec(turn.wake_ns);
+		pulse_rest(turn.request.due || turn.asking ? clock_now_ns() : turn.wake_ns);
 		if (turn.request.due || turn.asking)
 			take_turn(pet, &turn);
 		else if (turn.wake_ns == UINT64_MAX)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "thread.h"
+#include "pulse.h"
 
 /* Jittered, since the sampling clocks restart from these moments. */
 #define INTERVAL_MIN_MS 35
@@ -45,13 +46,16 @@ static void *drain_main(void *argument)
 	struct random random = { clock_now_ns() };
 	struct epoll_event events[64];
 
+	pulse_adopt(PULSE_DRAIN);
 	thread_make_prompt();
 	while (!drain->quitting) {
 		const int timeout_ms =
 			drain->active ? (int)random_between(&random, INTERVAL_MIN_MS, INTERVAL_MAX_MS) : -1;
 
+		pulse_rest(timeout_ms < 0 ? UINT64_MAX : clock_now_ns() + INTERVAL_MAX_MS * NS_PER_MS);
 		if (epoll_wait(drain->epoll_fd, events, ARRAY_LENGTH(events), timeout_ms) > 0)
 			bell_silence(drain->bell_fd);
+		pulse_beat();
 		drain_once(drain);
 	}
 	return NULL;

@@ -1,4 +1,5 @@
 add_library(perfmond_server STATIC
+  audit.c
   call.c
   connection.c
   errors.c
@@ -9,6 +10,8 @@ add_library(perfmond_server STATIC
   request.c
   server.c
   turns.c
+  unit_lookup.c
+  unit_target.c
   service.c)
 embed_file(perfmond_server service_description ${PROJECT_SOURCE_DIR}/proto/org.varlink.service.varlink)
 target_link_libraries(perfmond_server PUBLIC perfmond_config perfmond_log perfmon_varlink PkgConfig::SYSTEMD)

@@ -4,6 +4,7 @@
 #include "log.h"
 #include "server/connection_internal.h"
 #include "server/errors.h"
+#include "server/audit.h"
 
 struct connection *call_connection(const struct call *call)
 {
@@ -118,6 +119,7 @@ void call_fail(struct call *call, const struct error *error)
 {
 	struct varlink_output *output = begin_reply(call, REPLY_LAST);
 
+	audit_failure(call_peer(call), error);
 	if (!output)
 		return;
 

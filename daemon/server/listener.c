@@ -9,6 +9,7 @@
 #include "varlink/address.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define SOCKET_NAME "varlink" /* as in perfmond.socket */
 #define OTHER_SOCKET "name another socket with --socket"
 
 struct listener {
@@ -131,14 +132,23 @@ int listener_bind(const char *address, struct listener **ret, struct error *erro
 	return 0;
 }
 
+/* What systemd has kept in the descriptor store follows the socket, under other names. */
+static bool passes_stored_descriptors(void)
+{
+	const char *names = getenv("LISTEN_FDNAMES");
+
+	return names && strncmp(names, SOCKET_NAME ":", strlen(SOCKET_NAME ":")) == 0 && !strstr(names, ":" SOCKET_NAME);
+}
+
 int listener_inherit(struct listener **ret, struct error *error)
 {
 	const int fd = SD_LISTEN_FDS_START;
 
+	const bool has_stored = passes_stored_descriptors();
 	int count = sd_listen_fds(true);
 	if (count == 0)
 		return 0;
-	if (count != 1 || sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0)
+	if (count < 0 || (count > 1 && !has_stored) || sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0)
 		return error_set(error, -EINVAL, SERVER_ERROR_FAILED,
 				 "pass that as descriptor 3, or use --socket",
 				 "LISTEN_FDS must pass exactly one listening Unix stream socket");

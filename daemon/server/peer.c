@@ -32,13 +32,13 @@ static int has_supplementary_group(int socket_fd, gid_t group)
 	return 0;
 }
 
-static int is_privileged(int socket_fd, const struct ucred *credentials, gid_t group)
+int peer_is_privileged(const struct peer *peer, int socket_fd, gid_t group)
 {
-	if (credentials->uid == 0)
+	if (peer->uid == 0)
 		return 1;
 	if (group == CONFIG_NO_GROUP)
 		return 0;
-	return credentials->gid == group ? 1 : has_supplementary_group(socket_fd, group);
+	return peer->gid == group ? 1 : has_supplementary_group(socket_fd, group);
 }
 
 static int open_pidfd(int socket_fd, pid_t pid)
@@ -64,7 +64,7 @@ int peer_init(struct peer *peer, int socket_fd, gid_t privileged_group)
 	if (getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0)
 		return negative_errno();
 
-	int privileged = is_privileged(socket_fd, &credentials, privileged_group);
+	int privileged = peer_is_privileged(&(struct peer){ .uid = credentials.uid, .gid = credentials.gid }, socket_fd, privileged_group);
 	if (privileged < 0)
 		return privileged;
 

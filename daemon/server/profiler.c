@@ -302,6 +302,16 @@ void profiler_free(struct profiler *profiler)
 	free(profiler);
 }
 
+size_t profiler_session_count(const struct profiler *profiler)
+{
+	const struct served_session *served;
+	size_t count = 0;
+
+	TAILQ_FOREACH(served, &profiler->served, neighbours)
+		count++;
+	return count;
+}
+
 static bool has_calls_to_answer(const struct profiler *profiler)
 {
 	const struct served_session *served;

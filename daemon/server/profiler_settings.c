@@ -46,7 +46,7 @@ static int read_target(const struct parameters *call, const struct caller *calle
 
 	if (parameters_require(call, "target", error) < 0 ||
 	    parameters_object(call, "target",
-			      PARAMETER_NAMES("pids", "tids", "uid", "cgroup", "all", "afterExec"),
+			      PARAMETER_NAMES("pids", "tids", "uid", "cgroup", "unit", "all", "afterExec"),
 			      &parameters, error) < 0 ||
 	    parameters_string(&parameters, "cgroup", CGROUP_PATH_MAX_BYTES, &cgroup, error) < 0 ||
 	    parameters_bool(&parameters, "all", &all, error) < 0 ||
@@ -59,7 +59,7 @@ static int read_target(const struct parameters *call, const struct caller *calle
 	const bool user = parameters_has(&parameters, "uid");
 	if (pids + tids + user + (cgroup != NULL) + all != 1)
 		return error_invalid(error, "target",
-				     "target needs exactly one of pids, tids, uid, cgroup and all");
+				     "target needs exactly one of pids, tids, uid, cgroup, unit and all");
 	if (target->after_exec && !pids)
 		return error_invalid(error, "target.afterExec", "target.afterExec goes only with pids");
 

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "server/errors.h"
 #include "server/parameters.h"
+#include "server/unit_target.h"
 
 void registry_deinit(struct registry *registry)
 {
@@ -106,5 +107,7 @@ int registry_dispatch(const struct registry *registry, const struct request *req
 	int r = parameters_check_known(&parameters, method->parameters, error);
 	if (r < 0)
 		return r;
+	if (unit_target_is_named(request))
+		return unit_target_resolve(call, request, error);
 	return method->handle(call, &parameters, offer->userdata, error);
 }

@@ -11,6 +11,7 @@
 #include "server/connection_internal.h"
 #include "server/errors.h"
 #include "server/service.h"
+#include "server/audit.h"
 
 #define ACCEPTS_PER_TURN 4
 #define ACCEPT_PAUSE_US 100000
@@ -74,6 +75,7 @@ static void admit(struct server *server, int fd)
 	int r = peer_init(&peer, fd, config_current()->access.privileged_group.id);
 	if (r >= 0)
 		r = check_admission(server, &peer, &error);
+	audit_failure(&peer, &error);
 	if (r >= 0)
 		r = connection_start(&server->host, fd, &peer, &error);
 	if (r >= 0)
@@ -197,6 +199,27 @@ void server_free(struct server *server)
 int server_add_interface(struct server *server, const struct interface *interface, void *userdata)
 {
 	return registry_add(&server->host.registry, interface, userdata);
+}
+
+size_t server_connection_count(const struct server *server)
+{
+	return server->host.connections.count;
+}
+
+void server_review_access(struct server *server)
+{
+	const struct config_access *access = &config_current()->access;
+
+	VECTOR_FOREACH(entry, &server->host.connections) {
+		struct connection *connection = *entry;
+		const struct peer *peer = &connection->peer;
+
+		if (peer_is_privileged(peer, connection->fd, access->privileged_group.id) > 0 ||
+		    (!peer->privileged && access->ordinary_users))
+			continue;
+		log_info("dropping uid %u (pid %d): the new settings allow it less", peer->uid, peer->pid);
+		connection_abort(connection);
+	}
 }
 
 void server_stop(struct server *server)

@@ -9,6 +9,7 @@
 #include "ring/slots.h"
 #include "session/routing.h"
 #include "thread.h"
+#include "pulse.h"
 
 #define TIDY_INTERVAL_MS 500
 
@@ -248,13 +249,16 @@ static void send_and_wait(struct router *router)
 		if (outbox->queued_bytes > 0)
 			waits[count++] = (struct pollfd){ .fd = outbox->socket_fd, .events = POLLOUT };
 	}
+	pulse_rest(router->routing.routed ? clock_now_ns() + TIDY_INTERVAL_MS * NS_PER_MS : UINT64_MAX);
 	poll(waits, count, router->routing.routed ? TIDY_INTERVAL_MS : -1);
+	pulse_beat();
 }
 
 static void *router_main(void *argument)
 {
 	struct router *router = argument;
 
+	pulse_adopt(PULSE_ROUTER);
 	while (!router->quitting) {
 		/* Taken before the items, so that a slow round does not age the processes that they are
 		 * about. */
