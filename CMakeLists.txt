@@ -37,6 +37,7 @@ endif()
 add_subdirectory(libperfmon)
 add_subdirectory(daemon)
 add_subdirectory(docs/man)
+add_subdirectory(systemd)
 add_subdirectory(systemd/packaging)
 # The client looks beside itself for the daemon that it starts when none is running.
 install(TARGETS perfmond perfmon-client)

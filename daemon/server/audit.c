@@ -49,9 +49,13 @@ static void report_omitted(const struct allowance *allowance)
 		snprintf(uid, sizeof(uid), "%u", allowance->uid);
 	snprintf(count, sizeof(count), "%" PRIu64, accesses + refusals);
 
-	const struct log_field fields[] = { { "MESSAGE_ID", MESSAGE_ID_OMITTED }, { "PERFMOND_UID", uid }, { "PERFMOND_OMITTED", count }, { 0 } };
-	log_entry(LOG_LEVEL_WARNING, fields, "uid %s: %" PRIu64 " more accesses and %" PRIu64 " more refusals came too fast to log",
-		  uid, accesses, refusals);
+	const struct log_field fields[] = { { "MESSAGE_ID", MESSAGE_ID_OMITTED },
+					    { "PERFMOND_UID", uid },
+					    { "PERFMOND_OMITTED", count },
+					    { 0 } };
+	log_entry(LOG_LEVEL_WARNING, fields,
+		  "uid %s: %" PRIu64 " more accesses and %" PRIu64 " more refusals came too fast to log", uid,
+		  accesses, refusals);
 }
 
 static void close_window(void)
@@ -104,7 +108,8 @@ static bool may_log(uid_t uid, enum entry_kind kind)
 		return false;
 	if (now_ns >= window.end_ns) {
 		close_window();
-		window = (struct window){ .end_ns = now_ns + AUDIT_WINDOW_SECONDS * NS_PER_SECOND, .user_count = 1 };
+		window = (struct window){ .end_ns = now_ns + AUDIT_WINDOW_SECONDS * NS_PER_SECOND,
+					  .user_count = 1 };
 	}
 	if (++allowance_of(uid)->entries[kind] <= AUDIT_ENTRIES_PER_USER)
 		return true;
@@ -115,14 +120,24 @@ static bool may_log(uid_t uid, enum entry_kind kind)
 }
 
 /* Unlike the command line, the name is read without waiting for the task. */
-static void read_task_name(pid_t task, char name[TASK_NAME_BYTES])
+static void read_task_name(uint32_t task, char name[TASK_NAME_BYTES])
 {
 	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%d/comm", task);
+	snprintf(path, sizeof(path), "/proc/%u/comm", task);
 	AUTO(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
 	const ssize_t size = fd < 0 ? 0 : read(fd, name, TASK_NAME_BYTES);
 	name[size > 0 ? size - 1 : 0] = '\0';
+}
+
+static void describe_measure(const struct audit_access *access, char text[LOG_MAX_TEXT_BYTES])
+{
+	size_t used = 0;
+
+	snprintf(text, LOG_MAX_TEXT_BYTES, "%s", access->kind);
+	for (size_t i = 0; i < access->events->events.count && used < LOG_MAX_TEXT_BYTES; i++)
+		used += (size_t)snprintf(text + used, LOG_MAX_TEXT_BYTES - used, "%s%s", i > 0 ? "," : "",
+					 access->events->events.items[i].name);
 }
 
 struct who {
@@ -151,25 +166,27 @@ void audit_access(const struct peer *peer, const struct audit_access *access)
 	};
 	const struct who who = who_is(peer);
 	char name[TASK_NAME_BYTES];
+	char measure[LOG_MAX_TEXT_BYTES];
 
 	if (!may_log(peer->uid, ENTRY_ACCESS))
 		return;
 
-	read_task_name(access->first_task, name);
+	read_task_name(access->target->tasks.count > 0 ? access->target->tasks.items[0].tid : 0, name);
+	describe_measure(access, measure);
 	const struct log_field fields[] = {
 		{ "MESSAGE_ID", MESSAGE_ID_ACCESS },
 		{ "PERFMOND_UID", who.uid },
 		{ "PERFMOND_PID", who.pid },
 		{ "PERFMOND_ACTION", actions[access->action].name },
-		{ "PERFMOND_TARGET", access->target },
+		{ "PERFMOND_TARGET", access->target_text },
 		{ "PERFMOND_TARGET_NAME", name },
-		{ "PERFMOND_MEASURE", access->measure },
+		{ "PERFMOND_MEASURE", measure },
 		{ "PERFMOND_SUSPEND", access->suspends ? "1" : "" },
 		{ 0 },
 	};
 	log_entry(LOG_LEVEL_INFO, fields, "uid %s (pid %s) %s %s%s%s%s%s: %s", who.uid, who.pid,
-		  actions[access->action].verb, access->target, *name ? " (" : "", name, *name ? ")" : "",
-		  access->suspends ? ", suspending it" : "", access->measure);
+		  actions[access->action].verb, access->target_text, *name ? " (" : "", name,
+		  *name ? ")" : "", access->suspends ? ", suspending it" : "", measure);
 }
 
 void audit_failure(const struct peer *peer, const struct error *error)
@@ -181,12 +198,9 @@ void audit_failure(const struct peer *peer, const struct error *error)
 		return;
 
 	const struct log_field fields[] = {
-		{ "MESSAGE_ID", MESSAGE_ID_REFUSAL },
-		{ "PERFMOND_UID", who.uid },
-		{ "PERFMOND_PID", who.pid },
-		{ "PERFMOND_ACTION", "refused" },
-		{ "PERFMOND_ERROR", error->name },
-		{ 0 },
+		{ "MESSAGE_ID", MESSAGE_ID_REFUSAL }, { "PERFMOND_UID", who.uid },
+		{ "PERFMOND_PID", who.pid },          { "PERFMOND_ACTION", "refused" },
+		{ "PERFMOND_ERROR", error->name },    { 0 },
 	};
 	log_entry(LOG_LEVEL_NOTICE, fields, "uid %s (pid %s) is refused: %s", who.uid, who.pid, error->cause);
 }

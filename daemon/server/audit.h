@@ -7,6 +7,8 @@
 #include <systemd/sd-event.h>
 
 #include "base/error.h"
+#include "pmu/event.h"
+#include "pmu/target.h"
 #include "server/peer.h"
 
 #define AUDIT_WINDOW_SECONDS 10
@@ -23,9 +25,10 @@ enum audit_action {
 
 struct audit_access {
 	enum audit_action action;
-	const char *target;  /* in words */
-	pid_t first_task;    /* whose name is added, or 0 */
-	const char *measure; /* a kind of profile, or events */
+	const struct target *target;
+	const char *target_text;
+	const char *kind; /* of profile, for when there are no events */
+	const struct event_list *events;
 	bool suspends;
 };
 

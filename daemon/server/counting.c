@@ -1,5 +1,6 @@
 #include "server/counting.h"
 
+#include "server/audit.h"
 #include "server/profiler_settings.h"
 #include "session/opaque_id.h"
 #include "session/targets.h"
@@ -99,6 +100,15 @@ int counting_find(struct counters *counters, struct call *call, const struct par
 		(long long)id);
 }
 
+static void audit_counting(const struct peer *peer, const struct target *target,
+			   const struct event_list *events)
+{
+	char text[TARGET_DESCRIPTION_BYTES];
+
+	target_describe(target, text);
+	audit_access(peer, &(struct audit_access){ AUDIT_COUNT, target, text, "no events", events, false });
+}
+
 int counting_prepare(struct counting *counting, const struct peer *peer, const struct parameters *parameters,
 		     struct error *error)
 {
@@ -115,6 +125,8 @@ int counting_prepare(struct counting *counting, const struct peer *peer, const s
 	int r = event_list_check_access(&counting->list, peer->privileged, error);
 	if (r >= 0)
 		r = profiler_read_target(parameters, peer, &target, &config.viewer, error);
+	if (r >= 0)
+		audit_counting(peer, &target, &counting->list);
 	if (r >= 0)
 		r = tally_new(counting->counters->event, &config, &target, &counting->tally, error);
 	if (r >= 0)

@@ -3,10 +3,12 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "server/audit.h"
 #include "server/profiler_aux.h"
 #include "server/profiler_buffers.h"
 #include "server/profiler_session.h"
 #include "server/profiler_settings.h"
+#include "session/targets.h"
 
 extern const char profiler_description[];
 
@@ -51,6 +53,22 @@ static int find(struct profiler *profiler, struct call *call, const struct param
 		(long long)id);
 }
 
+static void audit_session(const struct peer *peer, const struct session_settings *settings)
+{
+	static const char *const kinds[] = { [OUTPUT_WALL] = "wall",
+					     [OUTPUT_CPU] = "cpu",
+					     [OUTPUT_EVENT] = "event",
+					     [OUTPUT_SPE] = "spe",
+					     [OUTPUT_STACKS] = "stacks" };
+	char target[TARGET_DESCRIPTION_BYTES];
+
+	target_describe(&settings->target, target);
+	audit_access(peer,
+		     &(struct audit_access){ settings->kind == OUTPUT_STACKS ? AUDIT_SNAPSHOT : AUDIT_RECORD,
+					     &settings->target, target, kinds[settings->kind],
+					     &settings->events, settings->suspend });
+}
+
 static int create(struct profiler *profiler, struct call *call, const struct parameters *parameters,
 		  settings_reader *read_settings, struct served_session **ret, struct error *error)
 {
@@ -66,10 +84,12 @@ static int create(struct profiler *profiler, struct call *call, const struct par
 	if (r == 0 && settings.kind == OUTPUT_SPE)
 		r = claim_new(sources, settings.spe.plan.events.items[0].source, claimant, false,
 			      &settings.claim, error);
-	if (r < 0)
-		return r;
-	return served_session_new(&profiler->served, profiler->sessions, &settings, call_connection(call),
-				  ret, error);
+	if (r >= 0)
+		r = served_session_new(&profiler->served, profiler->sessions, &settings,
+				       call_connection(call), ret, error);
+	if (r >= 0)
+		audit_session(peer, session_settings((*ret)->session));
+	return r;
 }
 
 static int create_and_stream(struct profiler *profiler, struct call *call,

@@ -43,7 +43,8 @@ static void print_help(void)
 	      "  -c, --period N        a sample every N events (default for a tracepoint: 1), or\n"
 	      "                        with --spe every N operations (16384), or else every N ns\n"
 	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
-	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP "\n" SPE_HELP "\n"
+	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP
+	      "\n" SPE_HELP "\n"
 	      "Examples:\n"
 	      "  perfmon-client record -p \"$(pidof redis-server)\" -d 10s\n"
 	      "  perfmon-client record --cpu -F 999 -- make -j8\n"
@@ -71,7 +72,8 @@ static int take_option(const struct invocation *invocation, int option, const ch
 			return cli_wrong_call(invocation, "choose one of --wall, --cpu, -e and --spe");
 		settings->kind_option = option;
 		options->kind = option == 'e'          ? PERFMON_KIND_EVENT
-				: option == OPTION_SPE ? PERFMON_KIND_SPE : option == OPTION_CPU ? PERFMON_KIND_CPU
+				: option == OPTION_SPE ? PERFMON_KIND_SPE
+				: option == OPTION_CPU ? PERFMON_KIND_CPU
 						       : PERFMON_KIND_WALL;
 		if (option == 'e')
 			buffer_printf(&settings->events, "%s%s", settings->events.size ? "," : "", value);
@@ -147,8 +149,10 @@ static int run(struct invocation *invocation)
 		return cli_wrong_call(invocation, "choose either -F or -c");
 	if (settings.has_spe_options && target.options.kind != PERFMON_KIND_SPE)
 		return cli_wrong_call(invocation, "one of these options goes only with --spe");
-	if (target.options.kind == PERFMON_KIND_SPE && (target.options.frequency_hz || target.options.contents))
-		return cli_wrong_call(invocation, "--spe takes neither -F nor --sample; -c sets its interval");
+	if (target.options.kind == PERFMON_KIND_SPE &&
+	    (target.options.frequency_hz || target.options.contents))
+		return cli_wrong_call(invocation,
+				      "--spe takes neither -F nor --sample; -c sets its interval");
 	if (target.options.kind == PERFMON_KIND_EVENT) {
 		target.options.events = buffer_text(&settings.events);
 	} else if (target.options.kind != PERFMON_KIND_SPE) {
@@ -158,9 +162,8 @@ static int run(struct invocation *invocation)
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
 	if (!command && !target.options.target)
-		return cli_wrong_call(
-			invocation,
-			"name a target: -p PID, -t TID, -u USER, --cgroup PATH, -a or -- COMMAND");
+		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, "
+						  "--unit NAME, -a or -- COMMAND");
 	if (command && target.options.target)
 		return refuse_second_target(invocation, &target, command[0]);
 	if (command && shares_standard_output(settings.path))

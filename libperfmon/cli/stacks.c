@@ -47,7 +47,7 @@ static int run(struct invocation *invocation)
 		return status;
 	if (invocation->argc > 0 || !target.options.target)
 		return cli_wrong_call(invocation, "name one target that is already running: -p PID, -t TID, "
-						  "-u USER, --cgroup PATH or -a");
+						  "-u USER, --cgroup PATH, --unit NAME or -a");
 
 	if (link_open(&link, invocation) != EXIT_SUCCESS)
 		return EXIT_FAILURE;

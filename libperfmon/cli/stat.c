@@ -68,10 +68,11 @@ static void print_help(void)
 static int take_time(const struct invocation *invocation, int option, const char *value, unsigned least_ms,
 		     uint64_t *ret_ns)
 {
-	if (arguments_duration(value, ret_ns) && *ret_ns >= least_ms * NS_PER_MS && *ret_ns <= MAX_DURATION_NS)
+	if (arguments_duration(value, ret_ns) && *ret_ns >= least_ms * NS_PER_MS &&
+	    *ret_ns <= MAX_DURATION_NS)
 		return CLI_CONTINUE;
-	return cli_wrong_call(invocation, "-%c takes a time from %ums to 30d, such as 10s, not '%s'", option, least_ms,
-			      value);
+	return cli_wrong_call(invocation, "-%c takes a time from %ums to 30d, such as 10s, not '%s'", option,
+			      least_ms, value);
 }
 
 static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
@@ -99,7 +100,8 @@ static int take_option(const struct invocation *invocation, int option, const ch
 		return CLI_CONTINUE;
 	case OPTION_SAMPLE:
 	case OPTION_SUSPEND:
-		return cli_wrong_call(invocation, "stat takes no samples, so it has no --sample or --suspend");
+		return cli_wrong_call(invocation,
+				      "stat takes no samples, so it has no --sample or --suspend");
 	default:
 		return target_take_option(invocation, option, value, &run->target);
 	}
@@ -140,7 +142,8 @@ static int print_results(struct stat_run *run)
 	while ((r = perfmon_count_next(run->count, 0, &error)) > 0 || r == -EAGAIN) {
 		if (r == -EAGAIN)
 			interrupt_wait(perfmon_client_fd(run->link.client), WAIT_MS, !stopping);
-		else if (cli_print_reply(perfmon_count_json(run->count), run->json ? NULL : view_counts) != EXIT_SUCCESS)
+		else if (cli_print_reply(perfmon_count_json(run->count), run->json ? NULL : view_counts) !=
+			 EXIT_SUCCESS)
 			return EXIT_FAILURE;
 		if (r == PERFMON_RESULT_WHOLE)
 			break;
@@ -167,10 +170,13 @@ static int run_stat(struct invocation *invocation)
 		TARGET_OPTIONS,
 		COMMON_OPTIONS,
 	};
-	static const struct syntax syntax = { .options = options, .take_option = take_option, .stops_at_operand = true };
-	AUTO(stat_run_deinit) struct stat_run run = { .target = TARGET_INIT,
-						      .options.size = sizeof(run.options),
-						      .child = CHILD_INIT };
+	static const struct syntax syntax = { .options = options,
+					      .take_option = take_option,
+					      .stops_at_operand = true };
+	AUTO(stat_run_deinit)
+	struct stat_run run = { .target = TARGET_INIT,
+				.options.size = sizeof(run.options),
+				.child = CHILD_INIT };
 
 	int status = arguments_parse(invocation, &syntax, &run);
 	if (status != CLI_CONTINUE)
@@ -178,9 +184,11 @@ static int run_stat(struct invocation *invocation)
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
 	if (!command && !run.target.options.target)
-		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, -a or -- COMMAND");
+		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, "
+						  "--unit NAME, -a or -- COMMAND");
 	if (command && run.target.options.target)
-		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time", command[0]);
+		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time",
+				      command[0]);
 	if (link_open(&run.link, invocation) != EXIT_SUCCESS || start(&run, command) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 

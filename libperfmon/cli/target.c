@@ -80,19 +80,24 @@ int target_take_option(const struct invocation *invocation, int option, const ch
 		return CLI_CONTINUE;
 	}
 
-	enum perfmon_target_kind kind = option == 'p'   ? PERFMON_TARGET_PROCESSES
-					: option == 't' ? PERFMON_TARGET_THREADS
-					: option == 'u' ? PERFMON_TARGET_USER
-					: option == 'a' ? PERFMON_TARGET_ALL
-							: PERFMON_TARGET_CGROUP;
+	enum perfmon_target_kind kind = option == 'p'           ? PERFMON_TARGET_PROCESSES
+					: option == 't'         ? PERFMON_TARGET_THREADS
+					: option == 'u'         ? PERFMON_TARGET_USER
+					: option == 'a'         ? PERFMON_TARGET_ALL
+					: option == OPTION_UNIT ? PERFMON_TARGET_UNIT
+								: PERFMON_TARGET_CGROUP;
+	const bool is_named = kind == PERFMON_TARGET_CGROUP || kind == PERFMON_TARGET_UNIT;
+
 	if (target->options.target &&
-	    (target->options.target != kind || kind == PERFMON_TARGET_USER || kind == PERFMON_TARGET_CGROUP))
-		return cli_wrong_call(invocation, "name only one target: -p, -t, -u, --cgroup or -a");
+	    (target->options.target != kind || kind == PERFMON_TARGET_USER || is_named))
+		return cli_wrong_call(invocation, "name only one target: -p, -t, -u, --cgroup, --unit or -a");
 
 	target->options.target = kind;
 	if (kind == PERFMON_TARGET_CGROUP)
 		target->options.cgroup = value;
-	if (kind == PERFMON_TARGET_ALL || kind == PERFMON_TARGET_CGROUP)
+	if (kind == PERFMON_TARGET_UNIT)
+		target->options.unit = value;
+	if (kind == PERFMON_TARGET_ALL || is_named)
 		return CLI_CONTINUE;
 	return kind == PERFMON_TARGET_USER ? take_user(invocation, value, target)
 					   : take_list(invocation, value, target, take_id);

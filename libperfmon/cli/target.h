@@ -11,6 +11,7 @@
 	{ "tid", required_argument, NULL, 't' }, \
 	{ "user", required_argument, NULL, 'u' }, \
 	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
+	{ "unit", required_argument, NULL, OPTION_UNIT }, \
 	{ "all", no_argument, NULL, 'a' }, \
 	{ "sample", required_argument, NULL, OPTION_SAMPLE }, \
 	{ "suspend", no_argument, NULL, OPTION_SUSPEND }
@@ -22,6 +23,7 @@
 	"  -t, --tid TID[,TID]   single threads\n"                             \
 	"  -u, --user USER       every process of a user, by name or number\n" \
 	"      --cgroup PATH     every process in a cgroup, or below it\n"     \
+	"      --unit NAME       every process of a systemd unit\n"            \
 	"  -a, --all             every process that you may see\n"
 
 #define SAMPLE_HELP                                                                          \

@@ -23,6 +23,8 @@ static bool names_target(const struct perfmon_session_options *options)
 		return true;
 	case PERFMON_TARGET_CGROUP:
 		return options->cgroup;
+	case PERFMON_TARGET_UNIT:
+		return options->unit;
 	}
 	return false;
 }
@@ -36,10 +38,11 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 
 	if (!names_target(ret))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT,
-				   "set `target`, and `ids` and `id_count` or `cgroup`",
+				   "set `target`, and `ids` and `id_count`, `cgroup` or `unit`",
 				   "the options name no target");
-	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) || ret->contents >> ARRAY_LENGTH(content_names) ||
-	    ret->spe_flags >= 2 * PERFMON_SPE_KEEP_RECORDS || ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
+	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) ||
+	    ret->contents >> ARRAY_LENGTH(content_names) || ret->spe_flags >= 2 * PERFMON_SPE_KEEP_RECORDS ||
+	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
 	return 0;
@@ -51,6 +54,8 @@ static json_t *make_target(const struct perfmon_session_options *options)
 		return json_pack("{sb}", "all", true);
 	if (options->target == PERFMON_TARGET_CGROUP)
 		return json_pack("{so}", "cgroup", json_text(options->cgroup));
+	if (options->target == PERFMON_TARGET_UNIT)
+		return json_pack("{so}", "unit", json_text(options->unit));
 	if (options->target == PERFMON_TARGET_USER)
 		return json_pack("{sI}", "uid", (json_int_t)options->ids[0]);
 
@@ -139,7 +144,9 @@ int request_record(const struct perfmon_session_options *options, json_t **ret, 
 	double seconds = (double)settings.duration_ns / (double)NS_PER_SECOND;
 	if (json_object_set_new(request, "kind", json_string(kind_names[settings.kind])) < 0 ||
 	    (settings.events && json_object_set_new(request, "events", json_text(settings.events)) < 0) ||
-	    (settings.kind == PERFMON_KIND_SPE ? set_spe(request, &settings) : set_unless_zero(request, "periodCount", settings.period_count)) < 0 ||
+	    (settings.kind == PERFMON_KIND_SPE
+		     ? set_spe(request, &settings)
+		     : set_unless_zero(request, "periodCount", settings.period_count)) < 0 ||
 	    set_buffer(request, &settings) < 0 ||
 	    set_unless_zero(request, "frequency", settings.frequency_hz) < 0 ||
 	    set_unless_zero(request, "periodNs", settings.period_ns) < 0 ||

@@ -19,6 +19,7 @@ enum perfmon_target_kind {
 	PERFMON_TARGET_USER = 3,
 	PERFMON_TARGET_ALL = 4,
 	PERFMON_TARGET_CGROUP = 5, /* with the cgroups below it */
+	PERFMON_TARGET_UNIT = 6,   /* the cgroup of a systemd unit */
 };
 
 enum perfmon_kind {
@@ -78,11 +79,12 @@ struct perfmon_session_options {
 	enum perfmon_when_full when_full;
 
 	/* PERFMON_KIND_SPE. Its interval, in operations, is `period_count`. */
-	uint32_t spe_flags; /* of enum perfmon_spe_flags */
+	uint32_t spe_flags;        /* of enum perfmon_spe_flags */
 	uint32_t spe_buffer_bytes; /* each CPU's ring: a power of two; default: 4 MiB */
-	uint64_t spe_min_latency; /* in cycles */
+	uint64_t spe_min_latency;  /* in cycles */
 	uint64_t spe_event_filter; /* only operations with all of these bits in their events packet */
-	const char *spe_cpus; /* such as "0-3,8"; default: all that have SPE */
+	const char *spe_cpus;      /* such as "0-3,8"; default: all that have SPE */
+	const char *unit;          /* PERFMON_TARGET_UNIT: without a suffix, a service */
 };
 
 /* Returns once sampling has begun. */

@@ -1,0 +1,23 @@
+install(FILES perfmond.socket DESTINATION lib/systemd/system)
+install(FILES perfmond.sysusers RENAME perfmond.conf DESTINATION lib/sysusers.d)
+
+# These depend on the prefix, which `cmake --install --prefix` and CPack choose only then.
+install(CODE "
+  set(source \"${CMAKE_CURRENT_SOURCE_DIR}\")
+  set(unit \"${CMAKE_CURRENT_BINARY_DIR}/perfmond.service\")
+  set(programs \"${CMAKE_INSTALL_BINDIR}\")")
+install(CODE [[
+  cmake_path(ABSOLUTE_PATH programs BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}"
+    OUTPUT_VARIABLE CMAKE_INSTALL_FULL_BINDIR)
+  configure_file("${source}/perfmond.service.in" "${unit}" @ONLY)
+  file(INSTALL "${unit}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/systemd/system")
+
+  # The daemon reads /etc/perfmond.conf. An administrator's file stays, and any other prefix gets only a copy.
+  set(settings "${CMAKE_INSTALL_PREFIX}/etc")
+  if(CMAKE_INSTALL_PREFIX MATCHES "^/usr(/local)?/?$")
+    set(settings /etc)
+  endif()
+  if(NOT EXISTS "$ENV{DESTDIR}${settings}/perfmond.conf")
+    file(INSTALL "${source}/perfmond.conf" DESTINATION "${settings}")
+  endif()
+]])
