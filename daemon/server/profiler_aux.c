@@ -3,44 +3,20 @@
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
+#include "base/base64.h"
 #include "session/aux_tap.h"
 
 /* In the order of enum aux_flag. */
 static const char *const flag_names[] = { "partial", "truncated", "collision", "final" };
 
-static void append_base64(struct buffer *text, const struct aux_bytes *bytes)
-{
-	static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-	const size_t length = (bytes->size[0] + bytes->size[1] + 2) / 3 * 4;
-	char *to = length ? buffer_reserve(text, length) : NULL;
-	uint32_t bits = 0;
-	unsigned pending = 0;
-	if (!to)
-		return;
-
-	const char *end = to + length;
-	for (size_t part = 0; part < ARRAY_LENGTH(bytes->data); part++) {
-		for (size_t i = 0; i < bytes->size[part]; i++) {
-			bits = bits << 8 | bytes->data[part][i];
-			for (pending += 8; pending >= 6; pending -= 6)
-				*to++ = digits[bits >> (pending - 6) & 63];
-		}
-	}
-	if (pending)
-		*to++ = digits[bits << (6 - pending) & 63];
-	while (to < end)
-		*to++ = '=';
-	text->size += length;
-}
-
 /* `text` is the reply so far, up to the value of its member "data". */
-static void finish_reply(struct call *call, struct buffer *text, const struct aux_bytes *bytes,
+static void finish_reply(struct call *call, struct buffer *text, const struct buffer *bytes,
 			 const char *closing)
 {
 	buffer_append_text(text, "\"");
-	append_base64(text, bytes);
+	base64_append(text, bytes->data, bytes->size);
 	buffer_printf(text, "\"%s", closing);
-	if (text->failed)
+	if (text->failed || bytes->failed)
 		call_reply(call, REPLY_LAST, NULL);
 	else
 		call_reply_text(call, REPLY_LAST, &(struct reply_piece){ text->data, text->size }, 1);
@@ -61,6 +37,7 @@ int profiler_check_aux(const struct session *session, enum spe_mode mode, struct
 bool profiler_take_aux(struct call *call, struct session *session, bool wait)
 {
 	AUTO(buffer_deinit) struct buffer text = { 0 };
+	AUTO(buffer_deinit) struct buffer bytes = { 0 };
 	struct aux_tap *tap = session_tap(session);
 	struct aux_tap_half taken;
 	const char *separator = "";
@@ -83,7 +60,9 @@ bool profiler_take_aux(struct call *call, struct session *session, bool wait)
 		separator = ",";
 	}
 	buffer_append_text(&text, "],\"data\":");
-	finish_reply(call, &text, &taken.bytes, "}}");
+	for (size_t i = 0; i < ARRAY_LENGTH(taken.bytes.data); i++)
+		buffer_append(&bytes, taken.bytes.data[i], taken.bytes.size[i]);
+	finish_reply(call, &text, &bytes, "}}");
 	return true;
 }
 
@@ -127,10 +106,8 @@ int profiler_snapshot_aux(struct call *call, const struct parameters *parameters
 	if (!aux_tap_snapshot(session_tap(session), (uint32_t)cpu, &bytes))
 		return error_invalid(error, "cpu", "session %u does not sample CPU %" PRId64,
 				     session_id(session), cpu);
-	if (bytes.failed)
-		return -ENOMEM;
 
 	buffer_printf(&text, "{\"sizeBytes\":%zu,\"data\":", bytes.size);
-	finish_reply(call, &text, &(struct aux_bytes){ { bytes.data }, { bytes.size } }, "}");
+	finish_reply(call, &text, &bytes, "}");
 	return 0;
 }
