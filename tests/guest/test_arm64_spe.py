@@ -66,7 +66,7 @@ class Spe(GuestCase):
         super().setUpClass()
         cls.guest.shell(f"/bin/busybox insmod {spe_pmu.build()}").check_returncode()
         cls.connection = Connection(port)
-        cls.connection.socket.settimeout(PATIENCE_SECONDS)
+        cls.connection.socket.settimeout(PATIENCE_SECONDS / 8)
         cls.addClassCleanup(cls.connection.close)
 
     def set_knobs(self, **knobs):
@@ -83,7 +83,7 @@ class Spe(GuestCase):
         return [json.loads(line) for line in text.splitlines()]
 
     def start_raw(self, mode="raw", **knobs):
-        self.set_knobs(**{"sequence": 1, "only": "spe_work", "burst": 8} | knobs)
+        self.set_knobs(**{"sequence": 1, "only": "spe_work", "burst": 64} | knobs)
         self.start_daemon()
         port = self.shell("echo /dev/vport*p2").stdout.strip()
         self.start_workload("bridge", port, self.daemon.socket)
@@ -171,7 +171,7 @@ class Spe(GuestCase):
         self.start_daemon()
         for partial in 0, 1:
             with self.subTest(partial=partial):
-                self.set_knobs(sequence=1, only="spe_work", burst=3, partial=partial, collide=partial)
+                self.set_knobs(sequence=1, only="spe_work", burst=8, partial=partial, collide=partial)
                 profile = self.record_spe("--levels", "user", "--buffer-size", "64K", "--keep-records",
                                           "--", "spe_work", "both", 300)
                 written = self.written()

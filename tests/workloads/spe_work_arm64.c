@@ -3,7 +3,7 @@
  *
  *   spe_work shares MILLISECONDS    three quarters of its instructions in heavy(), and a quarter in light()
  *   spe_work other MILLISECONDS     all in other(), taking short naps
- *   spe_work both MILLISECONDS      other() without naps, on each of two CPUs
+ *   spe_work both MILLISECONDS      other() and naps, on each of two CPUs
  *   spe_work sharing MILLISECONDS   two threads on two CPUs store to different words of one cache line
  */
 #include <sched.h>
@@ -58,11 +58,14 @@ static void *share(void *word)
 	return NULL;
 }
 
+/* QEMU can starve one CPU for as long as the other never idles. */
 static void *spin(void *word)
 {
 	move_to_cpu(word != line);
-	while (now_ns() < deadline_ns)
+	while (now_ns() < deadline_ns) {
 		other();
+		sleep_for(MILLISECOND);
+	}
 	return NULL;
 }
 
