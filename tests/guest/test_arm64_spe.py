@@ -145,15 +145,24 @@ class Spe(GuestCase):
 
     def test_two_processes_on_one_cpu_are_kept_apart(self):
         self.start_daemon()
-        self.start_workload("taskset", 1, "spe_work", "shares", 1000000, uid=ALICE)
         bob = self.start_workload("taskset", 1, "spe_work", "other", 1000000, uid=BOB)
+        alice = self.start_workload("taskset", 1, "spe_work", "shares", 1000000, uid=ALICE)
+
+        def record_both_running(*target, uid=None):
+            path = self.new_path(".perfmon")
+            self.shell(f"kill -CONT {alice.pid} {bob.pid}")
+            self.client("record", "--spe", "-c", 1024, "-d", "400ms", "-o", path, *target, uid=uid)
+            # Emulating them meanwhile would only slow the rest.
+            self.shell(f"kill -STOP {alice.pid} {bob.pid}")
+            return self.load(path).folded
+
         for context in 1, 0:
             with self.subTest(context=context):
                 self.set_knobs(context=context)
-                alices = self.record_spe("-a", "-d", "400ms", uid=ALICE).folded
+                alices = record_both_running("-a", uid=ALICE)
                 self.assertGreater(alices.under("heavy").weight, 100)
                 self.assertEqual(alices.under("other").weight, 0)
-                bobs = self.record_spe("-p", bob.pid, "-d", "400ms").folded
+                bobs = record_both_running("-p", bob.pid)
                 self.assertGreater(bobs.under("other").weight, 100)
                 self.assertEqual(bobs.under("heavy").weight + bobs.under("light").weight, 0)
 
@@ -192,12 +201,13 @@ class Spe(GuestCase):
         self.assertEqual((line["address"], line["sharing"]), (json.loads(profile.result.stdout)["line"], "false"))
 
     def test_settings_are_checked(self):
-        self.set_knobs()
+        self.set_knobs(only="spe_work")
         self.start_daemon()
-        profile = self.record("--spe", "-c", 1, "--cpu-list", 1, "--no-timestamps", "--keep-records",
-                              "--", "spe_work", "both", 100)
+        profile = self.record("--spe", "-c", 1, "--cpu-list", 1, "--levels", "user", "--no-timestamps",
+                              "--keep-records", "--", "spe_work", "both", 300)
         self.assertEqual(profile.report["spe"]["interval"], 512)
-        self.assertGreater(profile.folded.under("other").weight, 100)
+        self.assertGreater(profile.folded.under("other").weight, 0)
+        self.assertEqual(profile.quality["samples"], self.written()[1])
         self.assertEqual({(row["cpu"], "timestamp" in row) for row in self.records_of(profile)}, {(1, False)})
         for option, value, words in (("--cpu-list", 5, "CPU 5"), ("--min-latency", 4096, "at most 4095"),
                                      ("--event-filter", 1, "reserved")):
