@@ -22,6 +22,7 @@ add_library(perfmond_session STATIC
   survey.c
   tally.c
   tally_result.c
+  target_open.c
   targets.c
   thread_meter.c
   vigil.c
