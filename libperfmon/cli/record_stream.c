@@ -1,5 +1,7 @@
 #include "cli/record_stream.h"
 
+#include <inttypes.h>
+
 #define FLUSH_BYTES ((size_t)64 << 10)
 
 struct record_stream {
@@ -29,9 +31,28 @@ static int take(const struct spe_record *record, const struct spe_origin *origin
 		return 0;
 	stream->records++;
 	stream->format->append_spe_record(&stream->text, record, origin);
-	if (stream->text.size >= FLUSH_BYTES)
+	if (!stream->format->write_spe && stream->text.size >= FLUSH_BYTES)
 		flush(stream);
+	else if (stream->text.size > PROFILE_MAX_MEMORY_BYTES)
+		stream->status =
+			error_set(&stream->error, -EFBIG, PROFILE_ERROR_LIMIT, "export a shorter recording",
+				  "the SPE records need more than %" PRIu64 " GiB of memory",
+				  PROFILE_MAX_MEMORY_BYTES >> 30);
 	return 0;
+}
+
+static int finish(struct record_stream *stream, const struct profile *profile, const struct account *account)
+{
+	const struct export_format *format = stream->format;
+
+	if (format->write && !profile->spe)
+		return format->write(profile, account, stream->file, &stream->error);
+
+	int r = format->check_streamed(profile, stream->records, &stream->error);
+	if (r < 0)
+		return r;
+	return format->write_spe ? format->write_spe(profile, &stream->text, stream->file, &stream->error)
+				 : flush(stream);
 }
 
 int record_stream_export(const struct export_format *format, const struct selection *selection,
@@ -42,9 +63,8 @@ int record_stream_export(const struct export_format *format, const struct select
 	AUTO(account_deinit) struct account account = { 0 };
 
 	int status = selection_load(selection, input, &profile, &account);
-	if (status == EXIT_SUCCESS &&
-	    (stream.status < 0 || format->check_streamed(&profile, stream.records, &stream.error) < 0 ||
-	     flush(&stream) < 0 || output_file_commit(file, &stream.error) < 0))
+	if (status == EXIT_SUCCESS && (stream.status < 0 || finish(&stream, &profile, &account) < 0 ||
+				       output_file_commit(file, &stream.error) < 0))
 		status = cli_fail_with(&stream.error);
 	buffer_deinit(&stream.text);
 	return status;

@@ -289,7 +289,8 @@ static int finish_profile(struct importer *importer)
 		if (set_quality(importer, "samples", profile->samples.count) < 0)
 			return -ENOMEM;
 	}
-	if (set_quality(importer, "lost", lost) < 0 ||
+	if (json_object_set_new(profile->quality, "imported", json_true()) < 0 ||
+	    set_quality(importer, "lost", lost) < 0 ||
 	    set_quality(importer, "truncatedStacks", importer->truncated_stacks) < 0 ||
 	    set_quality(importer, "unknownFrames", importer->unknown_frames) < 0)
 		return -ENOMEM;

@@ -7,6 +7,8 @@ add_library(perfmon_views STATIC
   hot_spots.c
   machine.c
   outline.c
+  perf_data.c
+  perf_places.c
   quality.c
   report_json.c
   sessions.c
@@ -18,3 +20,4 @@ add_library(perfmon_views STATIC
   summary.c
   text.c)
 target_link_libraries(perfmon_views PUBLIC perfmon_profile)
+target_link_libraries(perfmon_views PRIVATE perfmon_perf_import)

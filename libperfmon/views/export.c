@@ -2,6 +2,7 @@
 
 const struct export_format *const export_formats[] = {
 	&export_folded,
+	&export_perf_data,
 	&export_spe_records,
 	NULL,
 };

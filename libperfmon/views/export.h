@@ -15,10 +15,19 @@ struct export_format {
 	void (*append_spe_record)(struct buffer *out, const struct spe_record *record,
 				  const struct spe_origin *origin);
 	int (*check_streamed)(const struct profile *profile, uint64_t records, struct error *error);
+
+	/* In place of `write` for an SPE profile, given all that `append_spe_record` has made. It may reorder
+	 * that. */
+	int (*write_spe)(const struct profile *profile, struct buffer *records, struct output_file *file,
+			 struct error *error);
 };
 
 extern const struct export_format export_folded;
+extern const struct export_format export_perf_data;
 extern const struct export_format export_spe_records;
+
+/* Fails, saying why, if an SPE profile yielded no single records or the profile is of another kind. */
+int export_check_spe_records(const struct profile *profile, uint64_t streamed, struct error *error);
 
 /* Ends in NULL. */
 extern const struct export_format *const export_formats[];

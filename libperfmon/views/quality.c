@@ -30,6 +30,9 @@ static void append_figures(struct buffer *out, const json_t *quality, uint64_t e
 	append_count(out, integer_member(quality, "unknownPackets"), "unknown packet", "unknown packets");
 	append_count(out, integer_member(quality, "resynchronisations"), "resynchronisation",
 		     "resynchronisations");
+	/* What another tool's recording cost is not known. */
+	if (json_is_true(json_object_get(quality, "imported")))
+		return;
 	if (elapsed_ns >= NS_PER_SECOND / 2)
 		buffer_printf(out, ", cost %.1f%% of a core",
 			      100 * cpu_seconds * (double)NS_PER_SECOND / (double)elapsed_ns);

@@ -68,8 +68,7 @@ static void append_record(struct buffer *out, const struct spe_record *record,
 	}
 }
 
-/* The records have been written by now. This only explains why there were none. */
-static int check_kept(const struct profile *profile, uint64_t streamed, struct error *error)
+int export_check_spe_records(const struct profile *profile, uint64_t streamed, struct error *error)
 {
 	if (!profile->spe)
 		return error_set(
@@ -86,5 +85,5 @@ const struct export_format export_spe_records = {
 	.name = "spe-records",
 	.summary = "a line of JSON for each Arm SPE record",
 	.append_spe_record = append_record,
-	.check_streamed = check_kept,
+	.check_streamed = export_check_spe_records,
 };

@@ -14,6 +14,7 @@ endfunction()
 
 fuzz_target(spe perfmon_views)
 fuzz_target(events perfmond_pmu)
+fuzz_target(perf_data perfmon_views perfmon_perf_import)
 fuzz_target(recording perfmon_views)
 fuzz_target(request perfmond_methods)
 fuzz_target(unwinder perfmon_stacks)
