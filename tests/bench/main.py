@@ -2,6 +2,7 @@
 
 import sys
 
+import load
 import spe
 import steady_pass
 import unwinding
@@ -13,6 +14,7 @@ ENTRIES = {
     "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
     "unwinding": unwinding.measure,
+    "load": load.measure,
 }
 
 
