@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/clock.h"
 #include "base/json.h"
 #include "pmu/claim.h"
 #include "pmu/event_catalog.h"
@@ -12,6 +13,8 @@
 #include "server/doctor.h"
 #include "server/parameters.h"
 #include "session/sessions.h"
+
+#define WHOLE_LIST_KEPT_NS (2 * NS_PER_SECOND)
 
 extern const char sources_description[];
 
@@ -201,12 +204,42 @@ static int add_to_listing(const struct listed_event *event, void *userdata)
 	return listing->array ? 0 : -ENOMEM;
 }
 
+/* The whole list holds the loop for many milliseconds, so callers without privilege share one for a moment.
+ */
+static struct {
+	char *text;
+	uint64_t until_ns;
+} whole_list;
+
+static int reply_whole_list(struct call *call)
+{
+	call_reply_text(call, REPLY_LAST, &(struct reply_piece){ whole_list.text, strlen(whole_list.text) },
+			1);
+	return 0;
+}
+
+/* Takes `events`. */
+static int keep_whole_list(json_t *events)
+{
+	AUTO(json_decref) json_t *parameters = json_pack("{so}", "events", events);
+
+	free(whole_list.text);
+	whole_list.text = json_dumps(parameters, JSON_COMPACT);
+	whole_list.until_ns = whole_list.text ? clock_now_ns() + WHOLE_LIST_KEPT_NS : 0;
+	return whole_list.text ? 0 : -ENOMEM;
+}
+
 static int list_events(struct call *call, const struct parameters *parameters, void *userdata,
 		       struct error *error)
 {
 	struct sources *sources = sources_of(userdata);
 	struct listing listing = { .sources = sources, .filter = "" };
 	const struct source *only = NULL;
+	const bool shares = !call_peer(call)->privileged && !parameters_has(parameters, "source") &&
+			    !parameters_has(parameters, "filter");
+
+	if (shares && clock_now_ns() < whole_list.until_ns)
+		return reply_whole_list(call);
 
 	int r = parameters_string(parameters, "filter", EVENT_NAME_BYTES, &listing.filter, error);
 	if (r >= 0)
@@ -221,6 +254,8 @@ static int list_events(struct call *call, const struct parameters *parameters, v
 		json_decref(listing.array);
 		return r;
 	}
+	if (shares)
+		return keep_whole_list(listing.array) ?: reply_whole_list(call);
 	return reply(call, "events", listing.array);
 }
 

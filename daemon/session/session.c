@@ -114,6 +114,7 @@ static struct awaited_pass ask_for_pass(struct session *session, uint32_t wishes
 {
 	const uint64_t now_ns = clock_now_ns();
 
+	session->member.awaits_pass = true;
 	return (struct awaited_pass){ pet_request(session->feed.pet, session->feed.slot, wishes), now_ns };
 }
 
@@ -322,6 +323,9 @@ static void advance(struct session *session)
 	if (session->state == SESSION_STOPPING)
 		run_stopping(session);
 
+	session->member.awaits_pass = session->state != SESSION_RUNNING ||
+				      session->settings.kind == OUTPUT_STACKS || session->resync.ticket ||
+				      session->sample_flushed < session->sample_asked;
 	sd_event_source_set_time(session->timer, min_u64(wake_ns, session->tick_ns) / NS_PER_US + 1);
 	sd_event_source_set_enabled(session->timer, session->holds_slot ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
 }

@@ -20,7 +20,8 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
 	(void)events;
 	bell_silence(fd);
 	LIST_FOREACH(member, &sessions->members, neighbours)
-		sd_event_source_set_enabled(member->review, SD_EVENT_ONESHOT);
+		if (member->awaits_pass)
+			sd_event_source_set_enabled(member->review, SD_EVENT_ONESHOT);
 	return 0;
 }
 

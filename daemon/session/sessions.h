@@ -12,6 +12,7 @@
 struct session_member {
 	const struct session_settings *settings; /* NULL until it is admitted */
 	uint32_t id;
+	bool awaits_pass; /* the bell concerns it */
 	struct charge charges[RESOURCES];
 	struct cpu_buffers *buffers; /* or NULL */
 	sd_event_source *review;     /* enabled to have the session look at what has changed */

@@ -1,5 +1,6 @@
 #include "session/workers.h"
 
+#include <malloc.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -173,9 +174,14 @@ int workers_join(struct workers *workers, const struct viewer *viewer, struct wo
 
 static int on_linger_over(sd_event_source *source, uint64_t time_us, void *userdata)
 {
+	const struct engine *engine = ((struct worker *)userdata)->pool->engine;
+
 	(void)source;
 	(void)time_us;
 	worker_free(userdata);
+	/* The daemon is at rest, and malloc would keep what its busiest moment took. */
+	if (!engine->slots)
+		malloc_trim(0);
 	return 0;
 }
 

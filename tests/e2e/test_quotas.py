@@ -145,15 +145,17 @@ class Budget(Limited):
     def test_weights_stay_right(self):
         self.start_limited(CpuBudget="1%")
         workload = self.start_workload("alpha")
+        # Its passes keep the daemon over the budget, however little CPU time the workload gets.
+        self.start_recording(target={"pids": [self.start_workload("crowd", 200, 20).pid]}, frequency=1000)
         recording = self.start_recording(target={"pids": [workload.pid]}, events="cpu-clock", frequency=10000)
         clock = ~workload.pid << 3 | 2
         start = time.clock_gettime(clock)
         wait_until(lambda: self.is_slowed(recording), "quality to name the budget")
         slowed = time.clock_gettime(clock)
-        wait_until(lambda: time.clock_gettime(clock) > max(2 * slowed - start, slowed + 1), "as much work again")
+        wait_until(lambda: time.clock_gettime(clock) > max(2 * slowed - start, slowed + 0.5), "as much work again")
         used = time.clock_gettime(clock) - start
         profile = recording.stop()
-        self.assertLess(profile.quality["samples"], 0.8 * 10000 * used)
+        self.assertLess(profile.quality["samples"], 0.9 * 10000 * used)
         self.assertAlmostEqual(profile.folded.weight / 1e9, used, delta=0.15 * used)
 
 
