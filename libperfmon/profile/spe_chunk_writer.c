@@ -115,6 +115,7 @@ static void write_records(struct spe_tally *tally, struct buffer *out)
 
 void spe_tally_write(struct spe_tally *tally, bool last, struct buffer *chunk)
 {
+	chunk->failed |= spe_tally_settle(tally) < 0;
 	write_stacks(tally, chunk);
 	write_instructions(tally, chunk);
 	write_lines(tally, last, chunk);

@@ -1,6 +1,5 @@
 #include "profile/spe_lines.h"
 
-#include <stddef.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -10,6 +9,9 @@
 #define CREDIT_FOR_ACCESS SPE_LINE_WAYS
 #define CREDIT_FOR_SHARED_ACCESS 64
 #define MAX_PRIVATE_CREDIT 64
+/* Of the single accesses by strangers to a full set. A hot line soon gets its turn, and a flood costs less.
+ */
+#define ADMIT_ONE_IN 7
 
 const char *const spe_access_sum_names[SPE_ACCESS_SUMS] = { "reads", "writes", "totalLatency", "l1Misses",
 							    "fromPeers" };
@@ -27,10 +29,14 @@ static int make_room(struct spe_line_set *set, uint32_t records)
 	return poorest / SPE_LINE_WAYS <= MAX_PRIVATE_CREDIT ? (int)(poorest % SPE_LINE_WAYS) : -1;
 }
 
+static uint8_t mark_of(const struct spe_access *access)
+{
+	return (uint8_t)random_mix(access->address ^ access->pc << 6 ^ (uint64_t)access->thread << 40);
+}
+
 static void list_access(struct spe_line *line, const struct spe_access *access)
 {
-	uint8_t mark =
-		(uint8_t)random_mix(access->address ^ access->pc << 6 ^ (uint64_t)access->thread << 40);
+	uint8_t mark = mark_of(access);
 
 	for (const uint8_t *at = line->marks;
 	     (at = memchr(at, mark, (size_t)(line->marks + line->count - at))); at++) {
@@ -60,28 +66,57 @@ static void list_access(struct spe_line *line, const struct spe_access *access)
 	line->accesses[slot] = *access;
 }
 
+static uint64_t key_of(uint32_t process, uint64_t address)
+{
+	return random_mix(address / SPE_LINE_BYTES + random_mix(address >> 63 ? 0 : process + UINT64_C(1))) |
+	       1;
+}
+
+void spe_lines_prefetch(const struct spe_lines *lines, uint32_t process, uint64_t address)
+{
+	const struct spe_line_set *set = &lines->sets[(key_of(process, address) >> 32) % SPE_LINE_SETS];
+
+	__builtin_prefetch(set->keys);
+	__builtin_prefetch(&set->strangers);
+}
+
+/* Most lines are seen once. This only writes, so it does not wait for the old line to reach the cache. */
+static void start_line(struct spe_line *line, const struct spe_access *access)
+{
+	line->address = access->address & ~(uint64_t)(SPE_LINE_BYTES - 1);
+	line->unlisted = 0;
+	line->first_thread = access->thread;
+	line->count = 1;
+	line->several_threads = false;
+	line->written = access->sums[SPE_ACCESS_WRITES] > 0;
+	line->next_victim = 0;
+	line->marks[0] = mark_of(access);
+	line->accesses[0] = *access;
+}
+
 struct spe_line *spe_lines_add(struct spe_lines *lines, uint32_t process, const struct spe_access *access)
 {
-	uint64_t address = access->address & ~(uint64_t)(SPE_LINE_BYTES - 1);
-	uint64_t key = random_mix(address + random_mix(address >> 63 ? 0 : process + UINT64_C(1))) | 1;
+	uint64_t key = key_of(process, access->address);
 	uint32_t records = (uint32_t)min_u64(spe_access_records(access), UINT16_MAX);
 	size_t index = (key >> 32) % SPE_LINE_SETS;
 	struct spe_line_set *set = &lines->sets[index];
-	int way = 0;
+	int way = SPE_LINE_WAYS;
 
-	while (way < SPE_LINE_WAYS && set->keys[way] != key)
-		way++;
+	for (int each = 0; each < SPE_LINE_WAYS; each++)
+		way = set->keys[each] == key ? each : way;
 	bool stranger = way == SPE_LINE_WAYS;
+	if (stranger && records == 1 && set->keys[SPE_LINE_WAYS - 1] && ++set->strangers % ADMIT_ONE_IN != 0)
+		return NULL;
 	if (stranger && (way = make_room(set, records)) < 0)
 		return NULL;
 
 	struct spe_line *line = &lines->lines[index * SPE_LINE_WAYS + (size_t)way];
 	if (stranger) {
 		set->keys[way] = key;
-		set->credits[way] = 0;
-		memset(line, 0, offsetof(struct spe_line, marks));
-		line->address = address;
-		line->first_thread = access->thread;
+		set->credits[way] =
+			(uint32_t)min_u64((uint64_t)records * CREDIT_FOR_ACCESS, MAX_PRIVATE_CREDIT);
+		start_line(line, access);
+		return line;
 	}
 	line->several_threads |= access->thread != line->first_thread;
 	line->written |= access->sums[SPE_ACCESS_WRITES] > 0;

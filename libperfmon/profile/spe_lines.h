@@ -53,12 +53,15 @@ struct spe_line {
 struct spe_line_set {
 	uint64_t keys[SPE_LINE_WAYS];
 	uint32_t credits[SPE_LINE_WAYS];
+	uint32_t strangers;
 };
 
 struct spe_lines {
 	struct spe_line_set sets[SPE_LINE_SETS];
 	struct spe_line lines[SPE_MAX_LINES]; /* unused ones have no accesses */
 };
+
+void spe_lines_prefetch(const struct spe_lines *lines, uint32_t process, uint64_t address);
 
 /* Returns the line, or NULL if it found no place. `process` is ignored for a kernel address. */
 struct spe_line *spe_lines_add(struct spe_lines *lines, uint32_t process, const struct spe_access *access);

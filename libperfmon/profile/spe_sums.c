@@ -19,11 +19,23 @@ static void add_to_bucket(uint32_t *bucket, uint64_t records)
 	*bucket = (uint32_t)min_u64(saturating_add(*bucket, records), UINT32_MAX);
 }
 
-void spe_sums_add_latency(struct spe_sums *sums, uint16_t cycles, uint64_t records)
+static unsigned bucket_of(uint16_t cycles)
 {
 	unsigned shift = 31 - STEP_BITS - (unsigned)__builtin_clz(cycles | STEPS);
 
-	add_to_bucket(&sums->latencies[shift * STEPS + ((unsigned)cycles >> shift)], records);
+	return shift * STEPS + ((unsigned)cycles >> shift);
+}
+
+void spe_sums_add_latency(struct spe_sums *sums, uint16_t cycles, uint64_t records)
+{
+	add_to_bucket(&sums->latencies[bucket_of(cycles)], records);
+}
+
+void spe_sums_prefetch(const struct spe_sums *sums, const struct spe_record *record)
+{
+	for (size_t i = 0; i <= SPE_SUM_SOURCES + 1; i += 8)
+		__builtin_prefetch(&sums->values[i], 1);
+	__builtin_prefetch(&sums->latencies[bucket_of(record->total_latency)], 1);
 }
 
 uint16_t spe_bucket_cycles(unsigned bucket)

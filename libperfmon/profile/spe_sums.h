@@ -34,6 +34,8 @@ struct spe_sums {
 	uint32_t latencies[SPE_LATENCY_BUCKETS]; /* each stops at its largest value */
 };
 
+/* Starts to fetch what spe_sums_add() will touch. */
+void spe_sums_prefetch(const struct spe_sums *sums, const struct spe_record *record);
 void spe_sums_add(struct spe_sums *sums, const struct spe_record *record, enum spe_source source);
 void spe_sums_add_latency(struct spe_sums *sums, uint16_t cycles, uint64_t records);
 void spe_sums_merge(struct spe_sums *sums, const struct spe_sums *more);

@@ -11,6 +11,8 @@
 #define SPE_MAX_INSTRUCTIONS 131072
 #define SPE_MAX_THREAD_STACKS 524288
 
+#define SPE_BATCH_RECORDS 32
+
 struct spe_instruction {
 	uint64_t pc;
 	int32_t stack;
@@ -27,9 +29,19 @@ struct spe_tally {
 	VECTOR(struct spe_instruction) instructions;
 	struct spe_lines lines;
 
+	/* The tables outgrow the CPU's caches, so records wait here while their rows are fetched. */
+	struct spe_waiting {
+		struct spe_record record;
+		struct spe_origin origin;
+	} batch[SPE_BATCH_RECORDS];
+	size_t batch_count;
+
 	VECTOR(struct spe_origin) kept_origins;
 	struct buffer kept_packets;
 };
+
+/* Adds the waiting records to the tables. Returns 0 or -ENOMEM. */
+int spe_tally_settle(struct spe_tally *tally);
 
 /* Returns 0 or -ENOMEM. */
 int spe_tally_count(struct spe_tally *tally, uint32_t thread, int32_t stack, uint64_t records);

@@ -30,14 +30,18 @@ void spe_tally_free(struct spe_tally *tally)
 	free(tally);
 }
 
+static uint64_t thread_stack_key(uint32_t thread, int32_t stack)
+{
+	return (uint64_t)thread << 32 | (uint32_t)stack;
+}
+
 int spe_tally_count(struct spe_tally *tally, uint32_t thread, int32_t stack, uint64_t records)
 {
-	uint64_t high = (uint64_t)thread << 32;
-	struct id_map_entry *entry = id_map_find(&tally->thread_stacks, high | (uint32_t)stack);
+	struct id_map_entry *entry = id_map_find(&tally->thread_stacks, thread_stack_key(thread, stack));
 
 	if (!entry && tally->thread_stacks.count >= SPE_MAX_THREAD_STACKS)
 		stack = PROFILE_STACK_UNSAMPLED;
-	entry = entry ?: id_map_ensure(&tally->thread_stacks, high | (uint32_t)stack);
+	entry = entry ?: id_map_ensure(&tally->thread_stacks, thread_stack_key(thread, stack));
 	if (!entry)
 		return -ENOMEM;
 	entry->number = saturating_add(entry->number, records);
@@ -106,16 +110,51 @@ static int keep(struct spe_tally *tally, const struct spe_record *record, const 
 	return 0;
 }
 
+static bool has_access(const struct spe_record *record)
+{
+	return record->operation_class == SPE_CLASS_MEMORY && (record->present & SPE_HAS_VIRTUAL_ADDRESS);
+}
+
+int spe_tally_settle(struct spe_tally *tally)
+{
+	const size_t count = tally->batch_count;
+	struct spe_sums *sums[SPE_BATCH_RECORDS];
+
+	/* With room for all, the instructions stay where they are. */
+	tally->batch_count = 0;
+	if (VECTOR_RESERVE(&tally->instructions, count) < 0)
+		return -ENOMEM;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct spe_waiting *each = &tally->batch[i];
+
+		sums[i] = spe_tally_instruction(tally, each->origin.stack, each->record.pc);
+		if (!sums[i] || spe_tally_count(tally, each->origin.thread, each->origin.stack, 1) < 0)
+			return -ENOMEM;
+		spe_sums_prefetch(sums[i], &each->record);
+	}
+	for (size_t i = 0; i < count; i++) {
+		const struct spe_waiting *each = &tally->batch[i];
+		const enum spe_source source = spe_record_source(&each->record, tally->model);
+
+		spe_sums_add(sums[i], &each->record, source);
+		if (has_access(&each->record))
+			add_access(tally, &each->record, &each->origin, source);
+	}
+	return 0;
+}
+
 int spe_tally_add(struct spe_tally *tally, const struct spe_record *record, const struct spe_origin *origin)
 {
-	enum spe_source source = spe_record_source(record, tally->model);
-	struct spe_sums *sums = spe_tally_instruction(tally, origin->stack, record->pc);
+	id_map_prefetch(&tally->instruction_numbers, instruction_key(origin->stack, record->pc));
+	id_map_prefetch(&tally->thread_stacks, thread_stack_key(origin->thread, origin->stack));
+	if (has_access(record))
+		spe_lines_prefetch(&tally->lines, origin->process, record->virtual_address);
 
-	if (!sums || spe_tally_count(tally, origin->thread, origin->stack, 1) < 0)
+	tally->batch[tally->batch_count].record = *record;
+	tally->batch[tally->batch_count++].origin = *origin;
+	if (tally->batch_count == SPE_BATCH_RECORDS && spe_tally_settle(tally) < 0)
 		return -ENOMEM;
-	spe_sums_add(sums, record, source);
-	if (record->operation_class == SPE_CLASS_MEMORY && (record->present & SPE_HAS_VIRTUAL_ADDRESS))
-		add_access(tally, record, origin, source);
 	if (tally->config.keep_records && keep(tally, record, origin) < 0)
 		return -ENOMEM;
 	return tally->listener.take ? tally->listener.take(record, origin, tally->listener.context) : 0;
@@ -147,7 +186,8 @@ int profile_finish_spe(struct profile *profile, const struct spe_decoder_counts 
 		return 0;
 
 	struct profile_event *event = &profile->events.items[0];
-	if (VECTOR_RESERVE(&profile->samples, profile->spe->thread_stacks.count) < 0)
+	if (spe_tally_settle(profile->spe) < 0 ||
+	    VECTOR_RESERVE(&profile->samples, profile->spe->thread_stacks.count) < 0)
 		return -ENOMEM;
 	ID_MAP_FOREACH(entry, &profile->spe->thread_stacks) {
 		profile->samples.items[profile->samples.count++] =

@@ -25,7 +25,8 @@ struct ring {
 
 struct cached_stack {
 	uint64_t pc;
-	uint32_t version; /* of the address space */
+	uint32_t version : 31; /* of the address space */
+	uint32_t named : 1;
 	int32_t stack;
 };
 
@@ -143,21 +144,21 @@ static int find_stack(struct importer *importer, const struct import_process *pr
 		      const struct spe_record *record, int32_t *ret)
 {
 	bool in_kernel = spe_record_exception_level(record) > 0;
-	uint32_t version = in_kernel ? importer->kernel_version : process->version;
+	uint32_t version = (in_kernel ? importer->kernel_version : process->version) & INT32_MAX;
 	struct cached_stack *cached = &importer->spe->cache[(record->pc / INSTRUCTION_BYTES +
 							     random_mix(record->pc / CACHE_SLOTS + version)) %
 							    CACHE_SLOTS];
 
 	if (cached->pc != record->pc || cached->version != version) {
-		*cached = (struct cached_stack){ record->pc, version, 0 };
+		const struct profile *profile = importer->profile;
 
+		*cached = (struct cached_stack){ .pc = record->pc, .version = version & INT32_MAX };
 		int r = import_instruction_stack(importer, process, in_kernel, record->pc, &cached->stack);
 		if (r < 0)
 			return r;
+		cached->named = profile->frames.items[profile->nodes.items[cached->stack].frame].named;
 	}
-
-	const struct profile *profile = importer->profile;
-	importer->spe->unnamed += !profile->frames.items[profile->nodes.items[cached->stack].frame].named;
+	importer->spe->unnamed += !cached->named;
 	*ret = cached->stack;
 	return 0;
 }
