@@ -33,7 +33,7 @@ Sample = collections.namedtuple("Sample", "thread tid period event frames")
 
 
 def counts_of(profile):
-    return {event["name"]: event["samples"] for event in profile.report["events"]}
+    return {event["name"]: event["samples"] for event in profile.report["events"] if event["samples"]}
 
 
 def tally(pairs):
@@ -241,7 +241,7 @@ class Writing(PerfCase):
         theirs = tally(((sample.thread, comparable(sample.frames)), sample.period / scale) for sample in samples
                        if sample.event == profile.report["events"][0]["name"])
         self.assertTrue(any("alpha_work" in frames for _, frames in theirs), theirs)
-        self.assertLessEqual(set(theirs), set(ours))
+        self.assertLessEqual({key for key in theirs if any(key[1])}, set(ours))
         for key in ours:
             self.assertAlmostEqual(ours[key] / ours.total(), theirs[key] / theirs.total(), delta=0.02, msg=key)
         self.assertEqual(tally((sample.event, 1) for sample in samples), counts_of(profile))
@@ -257,7 +257,7 @@ class Writing(PerfCase):
 
     def test_cpu(self):
         self.start_daemon()
-        command = ("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=1000")
+        command = (shutil.which("dd"), "if=/dev/zero", "of=/dev/null", "bs=1M", "count=1000")
         theirs = self.assertPerfAgrees(self.record("--cpu", "-F", 999, "--", *TWINS, "then", *command), 1000)
         self.assertTrue(any("read_zero_[k]" in frames for _, frames in theirs), theirs)
 

@@ -168,7 +168,7 @@ class Files(RecordingCase):
         self.refused(data[:20], "cut short before the end of its header")
 
     def test_foreign_files(self):
-        for data in (b"", b"PERFILE2" + bytes(99), b'{"a": 1}\n', frame(b"hello\n"), frame(header(format="other"))):
+        for data in (b"", b"PROFILE2" + bytes(99), b'{"a": 1}\n', frame(b"hello\n"), frame(header(format="other"))):
             self.refused(data, "not a perfmon recording")
         self.assertIn("Is a directory", self.client("report", self.folder, status=1).stderr)
         self.assertIn("No such file", self.client("report", "absent", status=1).stderr)
