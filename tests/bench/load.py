@@ -70,7 +70,8 @@ def measure(case):
         first.call("io.perfmond.sources.ListEvents")
         session = first.call("CreateSession", target={"all": True}, buffer={"sizeBytes": 4096})["session"]
         first.call("OpenBuffer", session=session, cpu=0)
-    wait_until(lambda: not daemon.call("ListSessions")["sessions"], "the first session to go")
+    watcher = case.connect()
+    wait_until(lambda: not watcher.call("ListSessions")["sessions"], "the first session to go")
     descriptors, memory = len(daemon.descriptors()), memory_kib(daemon)
 
     path = case.new_path(".perfmon")
@@ -78,7 +79,8 @@ def measure(case):
     rude = case.start(sys.executable, "-B", Path(__file__).with_name("rude_clients.py"), daemon.socket,
                       CONNECTIONS - 2, SESSIONS - 1, *RUDE_USERS)
     connections = rude.read_json()["connections"] + 2
-    sessions = sum(row["state"] == "running" for row in daemon.call("ListSessions")["sessions"])
+    # Snapshots, whose clock is faster, come and go.
+    sessions = sum(row["periodNs"] > 10**6 for row in watcher.call("ListSessions")["sessions"])
     done, killed = threading.Event(), []
     killer = threading.Thread(target=kill_clients, args=(case, done, killed))
     killer.start()
