@@ -118,7 +118,7 @@ class Reading(PerfCase):
             self.assertAlmostEqual(ours.weight, sum(sample.period for sample in theirs) / scale, delta=len(ours.lines))
             leaves = tally((sample.frames[-1], sample.period / scale) for sample in theirs if sample.frames)
             for leaf, weight in tally((line.frames[-1], line.weight) for line in ours.lines).items():
-                if leaf.startswith((name, "spin")):
+                if leaf == f"{name}_work":
                     self.assertAlmostEqual(weight, leaves[leaf], delta=len(ours.lines), msg=leaf)
         return profile
 

@@ -122,6 +122,20 @@ class Spe(GuestCase):
                    "-- taskset 1 spe_work shares 400")
         counts = self.perf_counts("/tmp/perf.data")
         self.assertShares(counts["heavy"], counts["light"])
+        self.assertCountsAgree(self.load("/tmp/perf.data"), counts)
+
+    def assertCountsAgree(self, profile, counts):
+        """perf can print one sample too many."""
+        for name in ("heavy", "light"):
+            self.assertAlmostEqual(profile.folded.under(name).weight, counts[name], delta=len(CPUS))
+
+    def test_perf_reads_our_export(self):
+        self.set_knobs()
+        self.start_daemon()
+        profile = self.record_spe("--keep-records", "--", "spe_work", "shares", 400)
+        self.assertWorkloadShares(profile)
+        self.client("export", profile.path, "--format", "perf-data", "-o", "/tmp/export.data")
+        self.assertCountsAgree(profile, self.perf_counts("/tmp/export.data"))
 
     def test_shares_and_what_an_ordinary_user_is_shown(self):
         self.set_knobs()
