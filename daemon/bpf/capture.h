@@ -130,6 +130,10 @@ struct capture {
 	__u16 value_count;
 	__u64 values[CAPTURE_MAX_VALUES];
 
+	__u64 cgroup_id;    /* of the unified hierarchy; 0 if unknown */
+	__u32 own_pid;      /* its process's id in its own PID namespace; 0 if unknown */
+	__u32 python_bytes; /* after the user stack: frames as in bpf/python.h */
+
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
 	__u64 stack_address;   /* of the first byte of user stack; pages that could not be read are zeros */

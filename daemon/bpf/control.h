@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/capture.h"
+#include "bpf/python.h"
 
 /* A perf record has a 16-bit size, which bounds what can be taken of a running thread. */
 #define RUNNING_STACK_MAX_BYTES (60 * 1024)
@@ -10,8 +11,9 @@
 
 /* Stacks are copied in steps of the smallest page that any supported kernel uses. */
 #define COPY_STEP_BYTES 4096
-#define CAPTURE_ROOM(stack_bytes) \
-	(sizeof(struct capture) + KERNEL_STACK_MAX_BYTES + (stack_bytes) + COPY_STEP_BYTES)
+#define CAPTURE_ROOM(stack_bytes)                                                            \
+	(sizeof(struct capture) + KERNEL_STACK_MAX_BYTES + (stack_bytes) + COPY_STEP_BYTES + \
+	 PYTHON_WALK_BYTES)
 
 #define MAX_TARGET_ENTRIES 32768
 /* A cgroup target is this many levels, its own included. */

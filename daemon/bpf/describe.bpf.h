@@ -69,6 +69,10 @@ static __noinline int describe_task(const struct control *control, struct task_s
 	bpf_core_read(capture->name, sizeof(capture->name), &task->comm);
 	stamp_task(control, task, &capture->stamp);
 
+	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+	capture->own_pid = (__u32)pid_at_level(pid, BPF_CORE_READ(pid, level)).nr;
+	capture->cgroup_id = task->group_leader->cgroups->dfl_cgrp->kn->id;
+
 	if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
 		capture->flags |= CAPTURE_IN_EXEC;
 	if (!BPF_CORE_READ(task, mm) || (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER)))

@@ -44,6 +44,10 @@ static __always_inline void registers_read(struct task_struct *task, struct capt
 		capture->flags |= CAPTURE_COMPAT;
 }
 
+/* Where glibc keeps a thread's first thread-specific values, from its thread pointer, 16 bytes each. */
+#define THREAD_SPECIFICS_OFFSET 0x310
+#define THREAD_SPECIFICS 32
+
 static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
 {
 	return task->thread.fsbase;
@@ -74,6 +78,11 @@ static __always_inline void registers_read(struct task_struct *task, struct capt
 	if (status.pstate & PSR_MODE32)
 		capture->flags |= CAPTURE_COMPAT;
 }
+
+/* Here the descriptor lies below the thread pointer, and its size differs by version, so the range is wider.
+ */
+#define THREAD_SPECIFICS_OFFSET (-0x6c0)
+#define THREAD_SPECIFICS 48
 
 static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
 {

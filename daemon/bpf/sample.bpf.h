@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/describe.bpf.h"
+#include "bpf/python.bpf.h"
 
 /* Each CPU's ring. */
 struct {
@@ -57,7 +58,9 @@ static __always_inline void copy_running_stack(struct task_struct *task, struct 
 
 static __always_inline void emit(void *context, struct capture *capture, __u64 max_bytes)
 {
-	__u64 size = sizeof(*capture) + (((__u64)capture->kernel_bytes + capture->data_bytes + 7) & ~7ULL);
+	__u64 size =
+		sizeof(*capture) +
+		(((__u64)capture->kernel_bytes + capture->data_bytes + capture->python_bytes + 7) & ~7ULL);
 
 	OPAQUE(size);
 	if (size > max_bytes)
@@ -122,7 +125,9 @@ static __always_inline void sample_finish(void *context, const struct sample *sa
 
 		capture->kernel_bytes = bytes > 0 ? (__u32)bytes : 0;
 	}
-	if (sample->sessions & control->sample_user_stack)
+	if (sample->sessions & control->sample_user_stack) {
 		copy_running_stack(sample->task, capture);
+		python_copy_frames(sample->task, capture, false);
+	}
 	emit(context, capture, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
 }

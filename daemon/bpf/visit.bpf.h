@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/describe.bpf.h"
+#include "bpf/python.bpf.h"
 
 /* A copy that takes this long has waited for the target's mmap lock. */
 #define SLOW_COPY_NS 2000000
@@ -106,10 +107,11 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 	lane->copy_pid = pid;
 	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
 	bpf_loop(BLOCKED_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
+	capture->data_bytes = (__u32)copy.good_bytes;
+	python_copy_frames(task, capture, true);
 	if (__sync_lock_test_and_set(&lane->copy_started_ns, 0) == LANE_ABANDONED)
 		return VISIT_STOP;
 
-	capture->data_bytes = (__u32)copy.good_bytes;
 	if (bpf_ktime_get_ns() - capture->time_ns > SLOW_COPY_NS) {
 		__u32 slowness = SLOW_CHECK_LOCK;
 
@@ -163,10 +165,10 @@ static __noinline enum visit_result take_stacks(const struct control *control, s
 
 	if (task_state(task) == CAPTURE_RUNNING || switch_count(task) != switches) {
 		capture->flags |= CAPTURE_TORN;
-		capture->kernel_bytes = capture->data_bytes = 0;
+		capture->kernel_bytes = capture->data_bytes = capture->python_bytes = 0;
 		capture->valid_registers = 0;
 	}
-	capture->size += capture->kernel_bytes + capture->data_bytes;
+	capture->size += capture->kernel_bytes + capture->data_bytes + capture->python_bytes;
 	return VISIT_DONE;
 }
 

@@ -15,6 +15,7 @@
 #include "bpf/control.h"
 
 #define MEMBERS_MAX_BYTES ((size_t)32 << 20)
+#define KERNFS_HANDLE_TYPE 0xfe
 
 /* Returns a descriptor. */
 static int open_hierarchy(const char **ret_mount)
@@ -133,4 +134,56 @@ int cgroup_list(const struct target_cgroup *cgroup, enum cgroup_members members,
 {
 	return add_members(cgroup->fd, ".", members == CGROUP_THREADS ? "cgroup.threads" : "cgroup.procs", 0,
 			   list);
+}
+
+int cgroup_path_of_id(uint64_t id, char ret[CGROUP_PATH_MAX_BYTES])
+{
+	union {
+		struct file_handle head;
+		uint8_t room[sizeof(struct file_handle) + sizeof(id)];
+	} handle = { .head = { .handle_bytes = sizeof(id), .handle_type = KERNFS_HANDLE_TYPE } };
+	char path[CGROUP_PATH_MAX_BYTES];
+	const char *mount = NULL;
+	char link[48];
+
+	AUTO(fd_close) int root_fd = open_hierarchy(&mount);
+	if (root_fd < 0)
+		return root_fd;
+
+	memcpy(handle.room + sizeof(struct file_handle), &id, sizeof(id));
+	AUTO(fd_close) int mount_fd = openat(root_fd, ".", O_RDONLY | O_CLOEXEC);
+	AUTO(fd_close) int fd = open_by_handle_at(mount_fd, &handle.head, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return negative_errno();
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	const ssize_t size = readlink(link, path, sizeof(path) - 1);
+	if (size < 0)
+		return negative_errno();
+
+	path[size] = '\0';
+	if (strncmp(path, mount, strlen(mount)) != 0)
+		return -ENOENT;
+	snprintf(ret, CGROUP_PATH_MAX_BYTES, "/%.4094s", below_mount(path, mount));
+	return 0;
+}
+
+int cgroup_path_of_process(uint32_t pid, char ret[CGROUP_PATH_MAX_BYTES])
+{
+	static const char unified[] = "0::";
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%u/cgroup", pid);
+	int r = buffer_read_file(&text, AT_FDCWD, path, MEMBERS_MAX_BYTES);
+	if (r < 0)
+		return r;
+
+	for (char *rest = buffer_text(&text), *line; (line = strsep(&rest, "\n"));) {
+		if (strncmp(line, unified, strlen(unified)) == 0) {
+			snprintf(ret, CGROUP_PATH_MAX_BYTES, "%s", line + strlen(unified));
+			return 0;
+		}
+	}
+	return -ENOENT;
 }

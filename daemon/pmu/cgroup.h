@@ -19,3 +19,7 @@ enum cgroup_members {
 
 /* Appends the ids in the cgroup and below it, leaving out those outside the daemon's PID namespace. */
 int cgroup_list(const struct target_cgroup *cgroup, enum cgroup_members members, struct id_list *list);
+
+/* A cgroup's path, from the hierarchy's root. By id it takes CAP_DAC_READ_SEARCH. Both can block. */
+int cgroup_path_of_id(uint64_t id, char ret[CGROUP_PATH_MAX_BYTES]);
+int cgroup_path_of_process(uint32_t pid, char ret[CGROUP_PATH_MAX_BYTES]);

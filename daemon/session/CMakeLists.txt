@@ -3,6 +3,9 @@ add_library(perfmond_session STATIC
   backlog.c
   caller.c
   conduit.c
+  cgroup_names.c
+  jit_maps.c
+  lacks.c
   courier.c
   cpu_buffers.c
   engine.c

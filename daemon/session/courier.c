@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "ring/slots.h"
+#include "session/jit_maps.h"
 
 #define MAX_OPEN_FILES 8192
 #define FILE_LINGER_NS (30 * NS_PER_SECOND)
@@ -59,6 +60,8 @@ void courier_detach(struct courier *courier, uint32_t worker)
 			process->announced &= others;
 			process->has_description &= others;
 			process->has_mappings &= others;
+			process->jit.sent_to &= others;
+			process->jit.looked_for &= others;
 		}
 	}
 }
@@ -76,7 +79,7 @@ static void open_file(struct courier *courier, const struct mapper *mapper, cons
 	}
 
 	file->state = FILE_FAILED;
-	if (fd != -ENOENT || strncmp(file->path, "/memfd:", strlen("/memfd:")) != 0)
+	if (fd != -ENOENT || strncmp(file->path, MEMFD_PREFIX, strlen(MEMFD_PREFIX)) != 0)
 		ledger_note(courier->ledger, sessions, "names and callers in %.200s: %s", file->path,
 			    fd == -ENOENT      ? "it was gone before it could be opened"
 			    : fd == -ETIMEDOUT ? "its file system does not answer"
@@ -130,6 +133,9 @@ static void send_mappings(struct courier *courier, uint32_t worker, struct proce
 	outbox_push(&courier->recipients[worker].outbox, MESSAGE_MAPPINGS, &message, sizeof(message), rows,
 		    count * sizeof(*rows), -1);
 	process->has_mappings |= slot_bit(worker);
+	/* Its first generated code may be among them. */
+	if (!process->jit.has_tried)
+		process->jit.looked_for = 0;
 }
 
 static void send_description(struct courier *courier, uint32_t worker, struct process *process)
@@ -140,11 +146,17 @@ static void send_description(struct courier *courier, uint32_t worker, struct pr
 		.parent_pid = process->stamp.parent_pid,
 		.uid = process->stamp.uid,
 		.command_bytes = (uint32_t)process->command.size,
+		.cgroup_bytes = (uint32_t)process->cgroup.size,
 	};
+	AUTO(buffer_deinit) struct buffer tail = { 0 };
 
+	buffer_append(&tail, process->command.data, process->command.size);
+	buffer_append(&tail, process->cgroup.data, process->cgroup.size);
+	if (tail.failed)
+		message.command_bytes = message.cgroup_bytes = 0;
 	memcpy(message.name, process->stamp.process_name, sizeof(message.name));
 	outbox_push(&courier->recipients[worker].outbox, MESSAGE_PROCESS, &message, sizeof(message),
-		    process->command.data, process->command.size, -1);
+		    tail.data, tail.size, -1);
 	process->announced |= slot_bit(worker);
 	process->has_description |= slot_bit(worker);
 }
@@ -168,6 +180,8 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 	    (message.sessions & courier->wanting_user_stacks) &&
 	    (capture->valid_registers || capture->kind == CAPTURE_PASS))
 		send_mappings(courier, worker, process, message.sessions);
+	if (capture->valid_registers && (message.sessions & courier->wanting_user_stacks))
+		jit_maps_offer(courier, worker, process, capture);
 
 	outbox_push(&recipient->outbox, MESSAGE_CAPTURE, &message, sizeof(message), capture, capture->size,
 		    -1);
@@ -190,6 +204,8 @@ void courier_withdraw(struct courier *courier, uint64_t workers, struct process 
 	process->announced &= ~workers;
 	process->has_description &= ~workers;
 	process->has_mappings &= ~workers;
+	process->jit.sent_to &= ~workers;
+	process->jit.looked_for &= ~workers;
 }
 
 static void forget_process(void *context, struct process *process)
@@ -220,4 +236,5 @@ void courier_rest(struct courier *courier)
 
 	processes_clear(&courier->processes, &reaper);
 	opener_drop_roots(&courier->opener, UINT64_MAX);
+	cgroup_names_deinit(&courier->cgroup_names);
 }

@@ -6,6 +6,7 @@
 
 #include "pet/access.h"
 #include "ring/ledger.h"
+#include "session/cgroup_names.h"
 #include "session/opener.h"
 #include "session/processes.h"
 #include "worker/link_outbox.h"
@@ -22,6 +23,7 @@ struct courier {
 	struct processes processes;
 	struct files files;
 	struct opener opener;
+	struct cgroup_names cgroup_names;
 	size_t max_open_files;
 	uint64_t attached;
 	struct recipient recipients[SESSION_SLOTS];

@@ -171,6 +171,7 @@ static void free_chain(struct process *process, const struct process_reaper *rea
 		previous = process->previous;
 		reaper->forget(reaper->context, process);
 		buffer_deinit(&process->command);
+		buffer_deinit(&process->cgroup);
 		address_space_deinit(&process->space);
 		free(process);
 	}

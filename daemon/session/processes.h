@@ -44,6 +44,17 @@ struct process {
 	bool space_known;   /* no mapping has been missed */
 	uint64_t survey_ns; /* no survey is taken before this */
 	uint32_t surveys_hung;
+	struct buffer cgroup; /* its path; empty if that could not be found */
+	uint64_t cgroup_id;
+	bool cgroup_known;
+	struct jit_search {
+		uint64_t next_ns;
+		uint64_t inode;
+		uint64_t looked_for; /* masks of workers */
+		uint64_t sent_to;
+		uint32_t misses;
+		bool has_tried;
+	} jit;
 
 	/* Masks of sessions. */
 	uint64_t wanted; /* its captures, or its parent's, have been for these */

@@ -164,6 +164,18 @@ static void deliver(struct routing *routing, uint32_t worker, struct process *pr
 	courier_deliver(&routing->courier, worker, process, capture);
 }
 
+static void follow_cgroup(struct courier *courier, struct process *process, const struct capture *capture)
+{
+	if (process->cgroup_known && (!capture->cgroup_id || capture->cgroup_id == process->cgroup_id))
+		return;
+
+	cgroup_names_find(&courier->cgroup_names, &courier->opener.runner, capture->cgroup_id,
+			  process->stamp.pid, &process->cgroup);
+	process->cgroup_id = capture->cgroup_id;
+	process->cgroup_known = true;
+	process->has_description = 0;
+}
+
 static void dispatch(struct routing *routing, struct process *process, struct capture *capture)
 {
 	capture->sessions &= ~process->held;
@@ -173,6 +185,9 @@ static void dispatch(struct routing *routing, struct process *process, struct ca
 		return;
 
 	process->live_tid = capture->tid;
+	/* The kernel moves a process that exits to the root cgroup. */
+	if (!process->cgroup_known || !(capture->flags & CAPTURE_KERNEL_ONLY))
+		follow_cgroup(&routing->courier, process, capture);
 	if (needs_survey(process, capture))
 		take_survey(routing, process, capture);
 	if (!process->announced && !(capture->flags & CAPTURE_KERNEL_ONLY))
@@ -213,8 +228,8 @@ static void split_exec(struct routing *routing, struct process *process, struct 
 static void strip_new_image(const struct process *process, struct capture *capture)
 {
 	capture->flags |= CAPTURE_KERNEL_ONLY;
-	capture->size -= capture->data_bytes & ~7U;
-	capture->data_bytes = 0;
+	capture->size -= (capture->data_bytes & ~7U) + capture->python_bytes;
+	capture->data_bytes = capture->python_bytes = 0;
 	capture->valid_registers = 0;
 	memcpy(capture->name, process->stamp.process_name, sizeof(capture->name));
 }

@@ -1,4 +1,5 @@
 #include "session/session.h"
+#include "session/lacks.h"
 
 #include <string.h>
 
@@ -148,6 +149,7 @@ static void on_output(struct conduit *conduit, const struct link_output *output)
 	totals->truncated_stacks += counts->truncated_stacks;
 	totals->unknown_frames += counts->unknown_frames;
 	totals->torn_stacks += counts->torn_stacks;
+	lacks_note(conduit->engine->ledger, slot_bit(conduit->slot), counts->lacks);
 	/* The worker overflows when it is left unflushed for the client's sake, or else when its tables are
 	 * full. */
 	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot),

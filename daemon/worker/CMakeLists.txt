@@ -8,6 +8,10 @@ add_library(perfmond_worker STATIC
   channel.c
   collector.c
   emit.c
+  jit_map.c
+  placement.c
+  python_frames.c
+  runtime_frames.c
   roster.c
   rows.c
   sandbox.c

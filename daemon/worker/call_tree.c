@@ -3,11 +3,13 @@
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
+#include "profile/profile.h"
 #include "stacks/demangle.h"
 #include "worker/emit.h"
 
 #define KERNEL_PATH "[kernel]"
 #define NONE UINT32_MAX
+#define NO_OFFSET UINT64_MAX
 
 /* Keys hold this worker's own indexes, from 0. Only a node's parent is a number of the recording's. */
 struct frame_key {
@@ -17,6 +19,8 @@ struct frame_key {
 	uint32_t module;
 	uint32_t has_function_offset;
 	uint32_t is_kernel;
+	uint32_t file; /* an index of `strings` plus one, or 0 */
+	uint32_t line;
 };
 
 struct node_key {
@@ -111,7 +115,11 @@ static int add_frame(struct call_tree *tree, const struct frame_key *key, uint64
 		emit_integer_member(text, "function", tree->first.strings + key->function);
 	if (key->module != NONE)
 		emit_integer_member(text, "module", tree->first.modules + key->module);
-	if (key->module != NONE && !key->is_kernel)
+	if (key->file != 0)
+		emit_integer_member(text, "file", tree->first.strings + key->file - 1);
+	if (key->line != 0)
+		emit_integer_member(text, "line", key->line);
+	if (key->module != NONE && !key->is_kernel && key->offset != NO_OFFSET)
 		buffer_printf(text, ",\"offset\":\"0x%" PRIx64 "\"", key->offset);
 	if (key->has_function_offset)
 		buffer_printf(text, ",\"functionOffset\":\"0x%" PRIx64 "\"", key->function_offset);
@@ -202,23 +210,79 @@ static int descend(struct call_tree *tree, uint32_t frame, int32_t *node)
 	return 0;
 }
 
+static int add_runtime_module(struct call_tree *tree, enum runtime runtime, uint32_t *ret)
+{
+	const char *path = runtime == RUNTIME_PYTHON ? PROFILE_PYTHON_MODULE : PROFILE_JIT_MODULE;
+
+	int r = intern_text(tree, &tree->modules, path, strlen(path), ret);
+	if (r <= 0)
+		return r;
+
+	buffer_clear(&tree->scratch);
+	buffer_printf(&tree->scratch, "{\"path\":\"%s\"}", path);
+	rows_add_value(tree->rows, ROWS_MODULES, &tree->scratch);
+	return 0;
+}
+
+static int descend_in_runtime(struct call_tree *tree, const struct runtime_frames *frames,
+			      const struct runtime_frame *frame, int32_t *node)
+{
+	struct frame_key key = { .offset = NO_OFFSET, .line = frame->line };
+	const char *function = runtime_frames_text(frames, frame->function);
+	const char *file = runtime_frames_text(frames, frame->file);
+	uint64_t index = 0;
+
+	int r = add_runtime_module(tree, frame->runtime, &key.module)
+			?: add_string(tree, *function ? function : "[unknown]", &key.function);
+	if (r == 0 && *file) {
+		r = add_string(tree, file, &key.file);
+		key.file++;
+	}
+	return r ?: add_frame(tree, &key, &index) ?: descend(tree, (uint32_t)index, node);
+}
+
+/*
+ * Descends through the runtime's frames that stand for the user frame at `depth`, of the first `*left`.
+ * Returns 1 if there were any, 0 if not, or a negative errno.
+ */
+static int replace_frame(struct call_tree *tree, const struct runtime_frames *frames, size_t depth,
+			 size_t *left, int32_t *node)
+{
+	const size_t before = *left;
+
+	for (; *left > 0 && frames->list.items[*left - 1].depth == depth; --*left) {
+		int r = descend_in_runtime(tree, frames, &frames->list.items[*left - 1], node);
+		if (r < 0)
+			return r;
+	}
+	return *left != before;
+}
+
 int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_t contents,
 		      struct output_counts *counts)
 {
 	const size_t leaf = contents & CONTENT_KERNEL_STACK ? 0 : trace->kernel_count;
 	size_t depth = trace->kernel_count;
 	bool is_whole = !((contents & CONTENT_KERNEL_STACK) && trace->kernel_is_cut);
+	size_t runtime_left = 0;
 
 	if (is_whole && (contents & CONTENT_USER_STACK)) {
 		depth += trace->user.count;
 		is_whole = trace->user.is_whole;
+		runtime_left = trace->runtime.list.count;
+		counts->lacks |= trace->runtime.lacks;
 	}
 
 	int32_t node = is_whole ? STACK_EMPTY : STACK_LOST;
 	while (depth-- > leaf) {
 		uint64_t frame;
 
-		if (find_frame(tree, trace, depth, &frame) < 0 || descend(tree, (uint32_t)frame, &node) < 0) {
+		int r = replace_frame(tree, &trace->runtime, depth - trace->kernel_count, &runtime_left,
+				      &node);
+		if (r > 0)
+			continue;
+		if (r < 0 || find_frame(tree, trace, depth, &frame) < 0 ||
+		    descend(tree, (uint32_t)frame, &node) < 0) {
 			counts->overflow++;
 			is_whole = false;
 			node = STACK_LOST;
@@ -251,6 +315,8 @@ int32_t call_tree_get(const struct call_tree *tree, int32_t node, struct call_tr
 			frame->module == NONE ? NULL : interner_get(&tree->modules, frame->module, NULL),
 		.offset = frame->has_function_offset ? frame->function_offset : frame->offset,
 		.is_kernel = frame->is_kernel,
+		.file = frame->file == 0 ? NULL : interner_get(&tree->strings, frame->file - 1, NULL),
+		.line = frame->line,
 	};
 	return key->parent;
 }

@@ -47,6 +47,8 @@ struct call_tree_frame {
 	const char *module_path; /* NULL if nothing known was mapped there */
 	uint64_t offset;         /* of the enclosing function, where that is known, else of the instruction */
 	bool is_kernel;
+	const char *file; /* of the source, or NULL */
+	uint32_t line;    /* or 0 */
 };
 
 /* Describes a node's frame, and returns its parent. */

@@ -17,6 +17,8 @@ static void free_process(struct catalog_process *process)
 
 	release_space(&process->space);
 	buffer_deinit(&process->command);
+	free(process->cgroup);
+	jit_map_free(process->jit_map);
 	free(process);
 }
 
@@ -86,7 +88,8 @@ int catalog_set_process(struct catalog *catalog, struct cursor *message, const s
 
 	cursor_read(message, &head, sizeof(head));
 	const char *command = cursor_take(message, head.command_bytes);
-	if (!command)
+	const char *cgroup = cursor_take(message, head.cgroup_bytes);
+	if (!command || !cgroup)
 		return -EBADMSG;
 
 	struct catalog_process *process = ensure_process(catalog, head.id);
@@ -96,6 +99,8 @@ int catalog_set_process(struct catalog *catalog, struct cursor *message, const s
 	process->pid = head.pid;
 	process->parent_pid = head.parent_pid;
 	process->uid = head.uid;
+	free(process->cgroup);
+	process->cgroup = strndup(cgroup, head.cgroup_bytes);
 	memcpy(process->name, head.name, CAPTURE_NAME_BYTES);
 
 	/* A program that rewrites its title leaves a run of NULs behind it. */
@@ -143,6 +148,20 @@ int catalog_set_mappings(struct catalog *catalog, struct cursor *message)
 	process->space = space;
 	space = old;
 	process->initial_sp = head.initial_sp;
+	return 0;
+}
+
+int catalog_set_jit_map(struct catalog *catalog, uint64_t process_id, int fd)
+{
+	AUTO(jit_map_free) struct jit_map *map = NULL;
+
+	struct catalog_process *process =
+		jit_map_new(fd, &map) < 0 ? NULL : ensure_process(catalog, process_id);
+	if (!process)
+		return -ENOMEM;
+
+	jit_map_free(process->jit_map);
+	process->jit_map = MOVE(map);
 	return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "base/id_map.h"
 #include "stacks/address_space.h"
 #include "stacks/module.h"
+#include "worker/jit_map.h"
 #include "worker/message.h"
 
 struct catalog_process {
@@ -20,6 +21,8 @@ struct catalog_process {
 	struct buffer command;      /* arguments, each ended by a NUL */
 	struct address_space space; /* each mapping holds a reference to its module */
 	uint64_t initial_sp;
+	char *cgroup;            /* its path, or empty; NULL until it is described */
+	struct jit_map *jit_map; /* or NULL */
 };
 
 struct catalog {
@@ -37,6 +40,8 @@ void catalog_forget_file(struct catalog *catalog, uint64_t id);
 
 int catalog_set_process(struct catalog *catalog, struct cursor *message, const struct catalog_process **ret);
 int catalog_set_mappings(struct catalog *catalog, struct cursor *message);
+/* Takes `fd`. */
+int catalog_set_jit_map(struct catalog *catalog, uint64_t process_id, int fd);
 void catalog_forget_process(struct catalog *catalog, uint64_t id);
 
 /* NULL if it is unknown. */

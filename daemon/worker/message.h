@@ -25,6 +25,7 @@ enum message_type {
 	MESSAGE_FORGET_FILE, /* struct message_forget */
 	MESSAGE_PROCESS,
 	MESSAGE_MAPPINGS,
+	MESSAGE_JIT_MAP,
 	MESSAGE_FORGET_PROCESS, /* struct message_forget */
 	MESSAGE_CAPTURE,
 	MESSAGE_BEGIN,
@@ -46,6 +47,9 @@ struct message {
 #define FILE_ID_VDSO UINT64_C(1)
 #define FILE_ID_FIRST UINT64_C(2)
 
+/* How the path starts of a file that exists only in memory. */
+#define MEMFD_PREFIX "/memfd:"
+
 /* Comes before any mapping of the file. Followed by its path and a NUL. */
 struct message_file {
 	struct message message;
@@ -63,7 +67,8 @@ struct message_forget {
 
 /*
  * One program image. Comes before any capture of it, and again when something here changes. Followed by
- * its command line: `command_bytes` of arguments, each ended by a NUL, except perhaps the last.
+ * its command line: `command_bytes` of arguments, each ended by a NUL, except perhaps the last. Then
+ * come `cgroup_bytes` of its cgroup's path.
  */
 struct message_process {
 	struct message message;
@@ -73,6 +78,14 @@ struct message_process {
 	uint32_t uid;
 	uint32_t command_bytes;
 	char name[CAPTURE_NAME_BYTES]; /* not always ended by a NUL */
+	uint32_t cgroup_bytes;
+	uint32_t reserved;
+};
+
+/* Claims a descriptor of the process's perf map, in place of any earlier one. */
+struct message_jit_map {
+	struct message message;
+	uint64_t process_id;
 };
 
 struct message_mapping {
@@ -158,7 +171,7 @@ struct message_begin {
 	uint64_t resume_ns;
 	uint32_t open_thread_count;
 	uint32_t spe_flags; /* enum begin_flag */
-	uint64_t midr; /* OUTPUT_SPE */
+	uint64_t midr;      /* OUTPUT_SPE */
 };
 
 /*
@@ -185,12 +198,20 @@ struct message_flush {
 	uint64_t time_ns;
 };
 
+/* What some stack went without. */
+enum output_lack {
+	LACK_PYTHON_FRAMES = 1 << 0,
+	LACK_JIT_MAP = 1 << 1,
+	LACK_JIT_ENTRY = 1 << 2,
+};
+
 /* Counts since the session's previous output. */
 struct output_counts {
 	uint64_t samples;
 	uint64_t truncated_stacks;
 	uint64_t unknown_frames;
 	uint64_t torn_stacks;
+	uint64_t lacks;    /* enum output_lack */
 	uint64_t overflow; /* rows dropped because too many had gathered without a flush */
 };
 

@@ -1,6 +1,7 @@
 #include "worker/roster.h"
 
 #include "worker/emit.h"
+#include "worker/placement.h"
 
 void roster_init(struct roster *roster, struct rows *rows, const struct table_sizes *first)
 {
@@ -51,6 +52,13 @@ static void emit_command_line(struct buffer *text, const struct buffer *command)
 	buffer_append_text(text, "]");
 }
 
+void roster_emit_details(struct buffer *text, const struct catalog_process *source)
+{
+	if (source->command.size > 0)
+		emit_command_line(text, &source->command);
+	placement_emit(text, source->cgroup);
+}
+
 void roster_update_process(struct roster *roster, const struct roster_process *process)
 {
 	const struct catalog_process *source = process->source;
@@ -67,8 +75,7 @@ void roster_update_process(struct roster *roster, const struct roster_process *p
 		emit_integer_member(text, "parentPid", source->parent_pid);
 	emit_integer_member(text, "uid", source->uid);
 	emit_string_member(text, "name", source->name);
-	if (source->command.size > 0)
-		emit_command_line(text, &source->command);
+	roster_emit_details(text, source);
 	buffer_append_text(text, "}");
 	rows_add_value(roster->rows, ROWS_PROCESSES, text);
 }

@@ -74,6 +74,9 @@ struct roster_thread *roster_add_thread(struct roster *roster, const struct cata
 void roster_update_process(struct roster *roster, const struct roster_process *process);
 void roster_update_thread(struct roster *roster, struct roster_thread *thread, const struct capture *capture);
 
+/* Appends its command line and where it belongs, as members of a JSON object. */
+void roster_emit_details(struct buffer *text, const struct catalog_process *source);
+
 /* Marks a thread that is on no list as ended, or keeps an ended one for longer. */
 void roster_retire(struct roster *roster, struct roster_thread *thread);
 

@@ -99,6 +99,17 @@ static int on_mappings(struct service *service, struct cursor *message)
 	return catalog_set_mappings(&service->catalog, message);
 }
 
+static int on_jit_map(struct service *service, struct cursor *message)
+{
+	struct message_jit_map map;
+
+	if (!cursor_read(message, &map, sizeof(map)))
+		return -EBADMSG;
+
+	int fd = channel_claim_descriptor(&service->channel);
+	return fd < 0 ? fd : catalog_set_jit_map(&service->catalog, map.process_id, fd);
+}
+
 static int on_forget_process(struct service *service, struct cursor *message)
 {
 	struct message_forget forget;
@@ -128,7 +139,8 @@ static int on_capture(struct service *service, struct cursor *message)
 
 	if (!head || !capture || capture->kind < CAPTURE_SAMPLE || capture->kind > CAPTURE_EXIT ||
 	    capture->state > CAPTURE_IDLE ||
-	    !cursor_take(message, (size_t)capture->kernel_bytes + capture->data_bytes))
+	    !cursor_take(message,
+			 (size_t)capture->kernel_bytes + capture->data_bytes + capture->python_bytes))
 		return -EBADMSG;
 
 	const struct catalog_process *process = catalog_find_process(&service->catalog, head->process_id);
@@ -200,6 +212,7 @@ static int handle_messages(struct service *service)
 		[MESSAGE_FORGET_FILE] = on_forget_file,
 		[MESSAGE_PROCESS] = on_process,
 		[MESSAGE_MAPPINGS] = on_mappings,
+		[MESSAGE_JIT_MAP] = on_jit_map,
 		[MESSAGE_FORGET_PROCESS] = on_forget_process,
 		[MESSAGE_CAPTURE] = on_capture,
 		[MESSAGE_BEGIN] = on_begin,

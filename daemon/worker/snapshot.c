@@ -63,6 +63,10 @@ static void write_frame(const struct call_tree_frame *frame, struct buffer *outp
 	buffer_append_text(output, "{");
 	emit_string_member(output, "function", function);
 	emit_string_member(output, "module", frame->module_path ? frame->module_path : "");
+	if (frame->file)
+		emit_string_member(output, "file", frame->file);
+	if (frame->line != 0)
+		emit_integer_member(output, "line", frame->line);
 	buffer_append_text(output, frame->is_kernel ? ",\"kernel\":true}" : ",\"kernel\":false}");
 }
 
@@ -109,6 +113,18 @@ static void write_thread(const struct roster_thread *thread, const struct call_t
 	buffer_append_text(output, "}");
 }
 
+static void write_process(const struct roster_process *process, struct buffer *output)
+{
+	emit_separator(output);
+	buffer_append_text(output, "{");
+	emit_integer_member(output, "id", process->id);
+	emit_integer_member(output, "pid", process->source->pid);
+	emit_integer_member(output, "uid", process->source->uid);
+	emit_string_member(output, "name", process->source->name);
+	roster_emit_details(output, process->source);
+	buffer_append_text(output, "}");
+}
+
 static int compare_threads(const void *left, const void *right)
 {
 	const struct roster_thread *a = *(const struct roster_thread *const *)left;
@@ -142,6 +158,11 @@ void snapshot_write(const struct roster *roster, const struct call_tree *tree, s
 		else
 			counts->overflow++;
 	}
+	buffer_append_text(output, "],\"processes\":[");
+	VECTOR_FOREACH(thread, &threads)
+		if ((thread == threads.items || thread[-1]->process != (*thread)->process) &&
+		    output->size < SNAPSHOT_MAX_BYTES)
+			write_process((*thread)->process, output);
 	buffer_append_text(output, "],\"deadlocks\":[]}");
 	VECTOR_DEINIT(&threads);
 }

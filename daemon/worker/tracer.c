@@ -14,6 +14,7 @@ void tracer_deinit(struct tracer *tracer)
 {
 	kernel_symbols_free(MOVE(tracer->symbols));
 	interner_deinit(&tracer->kernel_names);
+	runtime_frames_deinit(&tracer->trace.runtime);
 	id_map_deinit(&tracer->names_by_address);
 }
 
@@ -137,6 +138,7 @@ static struct trace *clear_trace(struct tracer *tracer)
 	trace->kernel_names = &tracer->kernel_names;
 	trace->kernel_count = trace->user.count = 0;
 	trace->kernel_is_cut = false;
+	runtime_frames_clear(&trace->runtime);
 	trace->user.is_whole = true;
 	return trace;
 }
@@ -154,7 +156,8 @@ int tracer_name_instruction(struct tracer *tracer, const struct catalog_process 
 		return r;
 	}
 
-	struct unwind_input input = { .space = &process->space, .registers.valid = REGISTER_BIT(REGISTER_PC) };
+	struct unwind_input input = { .space = &process->space,
+				      .registers.valid = REGISTER_BIT(REGISTER_PC) };
 	input.registers.values[REGISTER_PC] = address;
 	unwind(&input, &trace->user);
 	trace->user.is_whole = true;
@@ -168,5 +171,7 @@ int tracer_run(struct tracer *tracer, const struct catalog_process *process, con
 
 	if ((contents & CONTENT_USER_STACK) && !(capture->flags & CAPTURE_KERNEL_ONLY))
 		trace_user(process, capture, &trace->user);
+	if (trace->user.count > 0 && runtime_frames_find(&trace->runtime, process, capture, &trace->user) < 0)
+		return -ENOMEM;
 	return contents & CONTENT_KERNEL_STACK ? trace_kernel(tracer, capture) : 0;
 }

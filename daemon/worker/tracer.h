@@ -9,6 +9,7 @@
 #include "stacks/kernel_symbols.h"
 #include "stacks/unwinder.h"
 #include "worker/catalog.h"
+#include "worker/runtime_frames.h"
 
 struct trace {
 	const struct interner *kernel_names;
@@ -16,6 +17,7 @@ struct trace {
 	size_t kernel_count;
 	bool kernel_is_cut;     /* it filled the capture, so its outer frames may be missing */
 	struct user_stack user; /* empty and whole for a thread that has no user side */
+	struct runtime_frames runtime;
 };
 
 /* A zeroed tracer is ready, and names no kernel address until it has `symbols`. */

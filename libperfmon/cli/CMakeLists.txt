@@ -8,6 +8,7 @@ add_executable(perfmon-client
   export.c
   input.c
   interrupt.c
+  jvm_map.c
   link.c
   main.c
   progress.c

@@ -177,7 +177,7 @@ static int run(struct invocation *invocation)
 				"-o - needs a standard output that is neither a terminal nor a command's");
 		settings.path = "/dev/stdout";
 	}
-	return recorder_run(invocation, target.options, command, settings.path);
+	return recorder_run(invocation, &target, command, settings.path);
 }
 
 const struct subcommand subcommand_record = {

@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "cli/child.h"
 #include "cli/interrupt.h"
+#include "cli/jvm_map.h"
 #include "cli/link.h"
 #include "cli/progress.h"
 #include "profile/chunk.h"
@@ -20,6 +22,8 @@ struct recorder {
 	struct perfmon_session *session;
 	struct perfmon_writer *writer;
 	struct progress progress;
+	bool asks_jvms;
+	struct jvm_map_schedule jvm_schedule;
 	struct profile profile;
 	struct error
 		unreadable; /* named if the profile could not take a chunk; the file still gets them all */
@@ -53,6 +57,13 @@ static int start(struct recorder *recorder, struct perfmon_session_options optio
 		options.ids = &pid;
 		options.id_count = 1;
 		options.flags |= PERFMON_SESSION_AFTER_EXEC;
+	}
+
+	/* Names are given as samples are taken, so the maps come first. */
+	if (recorder->asks_jvms && !command && options.target == PERFMON_TARGET_PROCESSES) {
+		for (size_t i = 0; i < options.id_count; i++)
+			jvm_map_ask(options.ids[i]);
+		recorder->jvm_schedule.next_ns = clock_now_ns() + NS_PER_SECOND;
 	}
 
 	/* Only now, so that the command inherits the dispositions that we did. */
@@ -90,6 +101,8 @@ static int save_stream(struct recorder *recorder, struct perfmon_error **error)
 
 	while ((r = save_chunk(recorder, error)) > 0 || r == -EAGAIN) {
 		if (r == -EAGAIN) {
+			if (recorder->asks_jvms && !stopping && recorder->profile.threads.count > 0)
+				jvm_map_follow(&recorder->jvm_schedule, &recorder->profile);
 			progress_show(&recorder->progress, &recorder->profile, stopping);
 			interrupt_wait(perfmon_client_fd(recorder->link.client), PROGRESS_INTERVAL_MS,
 				       !stopping);
@@ -149,16 +162,17 @@ static int report(struct recorder *recorder, const char *path)
 	return cli_print(STDERR_FILENO, &text);
 }
 
-int recorder_run(const struct invocation *invocation, struct perfmon_session_options options, char **command,
+int recorder_run(const struct invocation *invocation, const struct target *target, char **command,
 		 const char *path)
 {
-	AUTO(recorder_deinit) struct recorder recorder = { .child = CHILD_INIT };
+	AUTO(recorder_deinit)
+	struct recorder recorder = { .child = CHILD_INIT, .asks_jvms = target->asks_jvms };
 	struct perfmon_error *error = NULL;
 
 	if (perfmon_writer_open(path, &recorder.writer, &error) < 0)
 		return cli_fail_in_library(error);
 	if (link_open(&recorder.link, invocation) != EXIT_SUCCESS ||
-	    start(&recorder, options, command) != EXIT_SUCCESS)
+	    start(&recorder, target->options, command) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 
 	int status = save(&recorder);

@@ -3,8 +3,8 @@
 
 #include <libperfmon/session.h>
 
-#include "cli/cli.h"
+#include "cli/target.h"
 
 /* `command` is NULL if `options` name the target. Returns the exit status. */
-int recorder_run(const struct invocation *invocation, struct perfmon_session_options options, char **command,
+int recorder_run(const struct invocation *invocation, const struct target *target, char **command,
 		 const char *path);

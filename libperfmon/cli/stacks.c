@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "cli/jvm_map.h"
 #include "cli/link.h"
 #include "cli/target.h"
 #include "views/views.h"
@@ -28,6 +29,18 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	return target_take_option(invocation, option, value, settings->target);
 }
 
+/* Returns whether any has written a map. */
+static bool ask_jvms(const char *reply)
+{
+	AUTO(json_decref) json_t *parsed = json_loads(reply, 0, NULL);
+	const json_t *processes = json_object_get(parsed, "processes");
+	bool any = false;
+
+	for (size_t i = 0; i < json_array_size(processes); i++)
+		any |= jvm_map_ask((uint32_t)integer_member(json_array_get(processes, i), "pid"));
+	return any;
+}
+
 static int run(struct invocation *invocation)
 {
 	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON },
@@ -52,6 +65,9 @@ static int run(struct invocation *invocation)
 	if (link_open(&link, invocation) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 	if (perfmon_client_stacks(link.client, &target.options, &reply, &error) < 0)
+		return cli_fail_in_library(error);
+	if (target.asks_jvms && ask_jvms(reply) &&
+	    perfmon_client_stacks(link.client, &target.options, &reply, &error) < 0)
 		return cli_fail_in_library(error);
 	return cli_print_reply(reply, settings.json ? NULL : view_stacks);
 }

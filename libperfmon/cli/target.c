@@ -75,6 +75,10 @@ int target_take_option(const struct invocation *invocation, int option, const ch
 {
 	if (option == OPTION_SAMPLE)
 		return take_list(invocation, value, target, take_content);
+	if (option == OPTION_JVM_MAP) {
+		target->asks_jvms = true;
+		return CLI_CONTINUE;
+	}
 	if (option == OPTION_SUSPEND) {
 		target->options.flags |= PERFMON_SESSION_SUSPEND;
 		return CLI_CONTINUE;

@@ -14,6 +14,7 @@
 	{ "unit", required_argument, NULL, OPTION_UNIT }, \
 	{ "all", no_argument, NULL, 'a' }, \
 	{ "sample", required_argument, NULL, OPTION_SAMPLE }, \
+	{ "jvm-map", no_argument, NULL, OPTION_JVM_MAP }, \
 	{ "suspend", no_argument, NULL, OPTION_SUSPEND }
 /* clang-format on */
 
@@ -28,12 +29,15 @@
 
 #define SAMPLE_HELP                                                                          \
 	"      --sample LIST     what a sample holds, of state,kernel,user (default: all)\n" \
+	"      --jvm-map         ask each JVM for the names of its compiled code, through\n" \
+	"                        jcmd, which pauses it briefly\n"                            \
 	"      --suspend         stop each process while it is sampled, for a consistent\n"  \
 	"                        picture; some of its system calls then fail with EINTR\n"
 
 struct target {
 	struct perfmon_session_options options;
 	VECTOR(uint32_t) ids;
+	bool asks_jvms;
 };
 
 #define TARGET_INIT                                                    \

@@ -180,6 +180,14 @@ static int get_command_line(struct chunk_reader *reader, json_t *row, uint32_t *
 	return intern_buffer(reader->profile, &joined, ret);
 }
 
+static int get_detail(struct chunk_reader *reader, json_t *row, const char *key, uint32_t *ret)
+{
+	json_t *value = json_object_get(row, key);
+
+	*ret = PROFILE_NONE;
+	return json_is_string(value) ? intern(reader, value, key, ret) : 0;
+}
+
 static int add_process(struct chunk_reader *reader, json_t *row)
 {
 	struct profile *profile = reader->profile;
@@ -202,6 +210,12 @@ static int add_process(struct chunk_reader *reader, json_t *row)
 	int r = intern(reader, json_object_get(row, "name"), "a name", &process.name);
 	if (r >= 0)
 		r = get_command_line(reader, row, &process.command_line);
+	if (r >= 0)
+		r = get_detail(reader, row, "cgroup", &process.cgroup);
+	if (r >= 0)
+		r = get_detail(reader, row, "unit", &process.unit);
+	if (r >= 0)
+		r = get_detail(reader, row, "containerId", &process.container_id);
 	if (r < 0)
 		return r;
 

@@ -31,6 +31,10 @@
 /* For an empty name. */
 #define PROFILE_UNNAMED_LABEL "[unnamed]"
 
+/* The modules of frames that a runtime has named. */
+#define PROFILE_PYTHON_MODULE "[python]"
+#define PROFILE_JIT_MODULE "[jit]"
+
 /* In place of an index. */
 #define PROFILE_NONE UINT32_MAX
 
@@ -93,6 +97,9 @@ struct profile_process {
 	int64_t uid;        /* or -1 */
 	uint32_t name;
 	uint32_t command_line; /* each argument ends in a NUL; or PROFILE_NONE */
+	uint32_t cgroup;       /* each of these three may be PROFILE_NONE */
+	uint32_t unit;
+	uint32_t container_id;
 };
 
 struct profile_thread {

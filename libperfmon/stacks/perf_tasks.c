@@ -94,7 +94,10 @@ int import_sampled_task(struct importer *importer, int32_t pid, int32_t tid, str
 		struct profile_process row = { .pid = process->pid,
 					       .parent_pid = process->parent_pid,
 					       .uid = -1,
-					       .command_line = PROFILE_NONE };
+					       .command_line = PROFILE_NONE,
+					       .cgroup = PROFILE_NONE,
+					       .unit = PROFILE_NONE,
+					       .container_id = PROFILE_NONE };
 
 		if (name_or_default(importer, process->name, process->pid, &row.name) < 0 ||
 		    VECTOR_PUSH(&profile->processes, row) < 0)

@@ -178,6 +178,8 @@ static struct module *follow(struct walk *walk, struct user_stack *stack)
 			if (!site)
 				return mapping->file;
 		}
+		stack->places[stack->count] = (struct frame_place){ .address = address };
+		registers_get(&walk->registers, REGISTER_SP, &stack->places[stack->count].sp);
 		stack->sites[stack->count++] = site;
 		stack->is_whole = is_root(walk, site);
 		if (stack->is_whole || stack->count == UNWIND_MAX_FRAMES || !step(walk, site))

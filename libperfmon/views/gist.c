@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "views/text.h"
+
 #define LONG_NAME_BYTES 32
 #define LONGEST_CYCLE 12
 
@@ -45,11 +47,16 @@ static const char *label_at(struct frames frames, size_t index)
 	return profile_text(frames.profile, frame_at(frames, index)->label);
 }
 
-static bool in_c_library(struct frames frames, size_t index)
+static const char *module_at(struct frames frames, size_t index)
 {
 	uint32_t module = frame_at(frames, index)->module;
 
-	return module != PROFILE_NONE && matches(profile_module_name(frames.profile, module), c_libraries);
+	return module == PROFILE_NONE ? "" : profile_module_name(frames.profile, module);
+}
+
+static bool in_c_library(struct frames frames, size_t index)
+{
+	return matches(module_at(frames, index), c_libraries);
 }
 
 static struct frames without_start_up(struct frames frames)
@@ -62,6 +69,24 @@ static struct frames without_start_up(struct frames frames)
 		(!frame_at(frames, skipped)->named && in_c_library(frames, skipped))))
 		skipped++;
 	return (struct frames){ frames.profile, frames.indices + skipped, frames.count - skipped };
+}
+
+/* In a stack with Python frames, the interpreter's own say nothing more. Returns how many are left. */
+static size_t drop_interpreter(const struct profile *profile, uint32_t *indices, size_t count)
+{
+	const struct frames frames = { profile, indices, count };
+	size_t first = 0;
+	size_t kept = 0;
+
+	while (first < count && strcmp(module_at(frames, first), PROFILE_PYTHON_MODULE) != 0)
+		first++;
+	if (first == count)
+		return count;
+
+	for (size_t i = 0; i < count; i++)
+		if (!text_is_python_interpreter(module_at(frames, i)))
+			indices[kept++] = indices[i];
+	return kept;
 }
 
 static struct frames without_library_insides(struct frames frames)
@@ -160,7 +185,9 @@ static int add_kernel_step(struct gist *gist, struct frames kernel, enum profile
 int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
 {
 	uint32_t indices[PROFILE_MAX_STACK_DEPTH];
-	struct frames all = { gist->profile, indices, profile_stack_frames(gist->profile, stack, indices) };
+	struct frames all = { gist->profile, indices,
+			      drop_interpreter(gist->profile, indices,
+					       profile_stack_frames(gist->profile, stack, indices)) };
 	struct frames user = { gist->profile, indices, 0 };
 
 	while (user.count < all.count && !frame_at(all, user.count)->kernel)

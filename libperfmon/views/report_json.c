@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/cursor.h"
 #include "views/views.h"
 
 static double seconds(uint64_t ns)
@@ -18,10 +19,40 @@ static json_t *describe_thread(const struct profile *profile, const struct accou
 			 seconds(ns[PROFILE_RUNNABLE]), "blocked", seconds(ns[PROFILE_BLOCKED]));
 }
 
+static const char *optional_text(const struct profile *profile, uint32_t index)
+{
+	return index == PROFILE_NONE ? NULL : profile_text(profile, index);
+}
+
+static json_t *describe_command_line(const struct profile *profile, uint32_t index)
+{
+	if (index == PROFILE_NONE)
+		return NULL;
+
+	size_t size;
+	const void *joined = interner_get(&profile->text, index, &size);
+	struct cursor rest = cursor_over(joined, size);
+	json_t *arguments = json_array();
+
+	for (const char *argument; (argument = cursor_string(&rest));)
+		json_array_append_new(arguments, json_string(argument));
+	return arguments;
+}
+
+static json_t *describe_process(const struct profile *profile, const struct profile_process *process)
+{
+	return json_pack(
+		"{si ss so* ss* ss* ss*}", "pid", process->pid, "name", profile_text(profile, process->name),
+		"commandLine", describe_command_line(profile, process->command_line), "cgroup",
+		optional_text(profile, process->cgroup), "unit", optional_text(profile, process->unit),
+		"containerId", optional_text(profile, process->container_id));
+}
+
 void view_report_json(struct buffer *out, const struct profile *profile, const struct account *account)
 {
 	AUTO(json_decref) json_t *events = json_array();
 	AUTO(json_decref) json_t *threads = json_array();
+	AUTO(json_decref) json_t *processes = json_array();
 
 	VECTOR_FOREACH(event, &profile->events)
 		if (json_array_append_new(events, json_pack("{ss sI sI ss}", "name",
@@ -29,6 +60,9 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 							    (json_int_t)event->samples, "total",
 							    (json_int_t)(event->weight & INT64_MAX), "unit",
 							    event->is_time ? "nanoseconds" : "count")) < 0)
+			out->failed = true;
+	VECTOR_FOREACH(process, &profile->processes)
+		if (json_array_append_new(processes, describe_process(profile, process)) < 0)
 			out->failed = true;
 	for (size_t i = 0; i < profile->threads.count; i++)
 		if (json_array_append_new(threads, describe_thread(profile, account, i)) < 0)
@@ -40,6 +74,8 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 		seconds(profile->elapsed_ns), "target", text_member(profile->header, "target"), "periodNs",
 		(json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
 		profile->quality, "passes", profile->passes, "end", profile->end[0] ? profile->end : NULL);
+	if (json_object_set(report, "processes", processes) < 0)
+		out->failed = true;
 	text_append_json(out, report);
 	if (profile->spe && !out->failed) {
 		out->size -= sizeof("}\n") - 1;

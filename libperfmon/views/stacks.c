@@ -7,7 +7,8 @@
 static void append_frame(struct buffer *out, const json_t *frame, const struct text_style *style)
 {
 	const char *function = text_member(frame, "function");
-	const char *module = basename(text_member(frame, "module"));
+	const char *file = text_member(frame, "file");
+	const char *module = *file ? file : basename(text_member(frame, "module"));
 	size_t columns = text_columns(function);
 
 	buffer_append_text(out, "    ");
@@ -18,6 +19,8 @@ static void append_frame(struct buffer *out, const json_t *frame, const struct t
 			      columns < FUNCTION_COLUMNS ? (int)(FUNCTION_COLUMNS - columns) + 1 : 1, "");
 		text_set_color(out, style, TEXT_DIM);
 		text_append(out, module);
+		if (integer_member(frame, "line") > 0)
+			buffer_printf(out, ":%lld", integer_member(frame, "line"));
 	}
 	text_set_color(out, style, TEXT_PLAIN);
 	buffer_append_text(out, "\n");
@@ -31,6 +34,14 @@ static void append_detail(struct buffer *out, const char *before, const char *te
 	buffer_append_text(out, before);
 	text_append(out, text);
 	buffer_append_text(out, after);
+}
+
+static bool has_python(const json_t *frames)
+{
+	for (size_t i = 0; i < json_array_size(frames); i++)
+		if (strcmp(text_member(json_array_get(frames, i), "module"), PROFILE_PYTHON_MODULE) == 0)
+			return true;
+	return false;
 }
 
 static void append_thread(struct buffer *out, const json_t *thread, const struct text_style *style)
@@ -50,8 +61,13 @@ static void append_thread(struct buffer *out, const json_t *thread, const struct
 	append_detail(out, " (", text_member(wait, "kind"), ")");
 	buffer_append_text(out, "\n");
 
-	for (size_t i = 0; i < json_array_size(frames); i++)
-		append_frame(out, json_array_get(frames, i), style);
+	const bool hides_interpreter = has_python(frames);
+	for (size_t i = 0; i < json_array_size(frames); i++) {
+		const json_t *frame = json_array_get(frames, i);
+
+		if (!hides_interpreter || !text_is_python_interpreter(basename(text_member(frame, "module"))))
+			append_frame(out, frame, style);
+	}
 	if (json_is_true(json_object_get(thread, "truncated")))
 		buffer_append_text(out, "    " PROFILE_TRUNCATED_LABEL "\n");
 	buffer_append_text(out, "\n");

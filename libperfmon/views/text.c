@@ -138,3 +138,9 @@ void text_append_json(struct buffer *out, const json_t *value)
 		out->failed = true;
 	buffer_append_text(out, "\n");
 }
+
+bool text_is_python_interpreter(const char *name)
+{
+	return strncmp(name, "python3", strlen("python3")) == 0 ||
+	       strncmp(name, "libpython3", strlen("libpython3")) == 0;
+}

@@ -57,3 +57,6 @@ static inline json_int_t integer_member(const json_t *object, const char *name)
 {
 	return json_integer_value(json_object_get(object, name));
 }
+
+/* Whether a module of this file name is CPython itself, and not an extension. */
+bool text_is_python_interpreter(const char *name);
