@@ -71,6 +71,29 @@ enum capture_flag {
 	CAPTURE_UNFILTERED = 1 << 10,
 	/* With CAPTURE_SAMPLE: the data is `weight` SPE records, as in ring/spe_sample.h. */
 	CAPTURE_SPE_RUN = 1 << 11,
+	/* Parts of one large stack, which are joined as they leave the lane: see pet/stack_parts.h. */
+	CAPTURE_MORE_PARTS = 1 << 14,
+	CAPTURE_LATER_PART = 1 << 15,
+};
+
+/* What the stack pointer is in. */
+enum stack_kind {
+	STACK_OWN,          /* the thread's own stack, or one of no known kind */
+	STACK_SIGNAL,       /* an alternate signal stack; the outer one was interrupted */
+	STACK_GOROUTINE,    /* a goroutine's stack */
+	STACK_GO_SCHEDULER, /* Go's system stack, on behalf of no goroutine */
+	STACK_GO_SYSTEM,    /* the same, for the goroutine that stopped at the outer stack's `address` */
+	STACK_GO_BORROWED,  /* the same, for a goroutine that saved no position */
+};
+
+/* The stack that the thread switched away from. Its copy is the last `bytes` of the user stack. */
+struct outer_stack {
+	__u32 kind; /* enum stack_kind */
+	__u32 bytes;
+	__u64 address;
+	__u64 top;
+	__u64 pc; /* these two with STACK_GO_SYSTEM */
+	__u64 link;
 };
 
 enum stamp_flag {
@@ -137,6 +160,7 @@ struct capture {
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
 	__u64 stack_address;   /* of the first byte of user stack; pages that could not be read are zeros */
+	struct outer_stack outer;
 	__u64 valid_registers; /* a bit for each of `registers`; 0 if the user side could not be had */
 	__u64 registers[CAPTURE_REGISTERS];
 };

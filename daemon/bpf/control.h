@@ -6,7 +6,9 @@
 
 /* A perf record has a 16-bit size, which bounds what can be taken of a running thread. */
 #define RUNNING_STACK_MAX_BYTES (60 * 1024)
-#define BLOCKED_STACK_MAX_BYTES (256 * 1024)
+/* A blocked thread's stack is copied a part at a time, for as long as the thread stays put. */
+#define BLOCKED_PART_MAX_BYTES (256 * 1024)
+#define BLOCKED_STACK_MAX_BYTES (32 * 1024 * 1024)
 #define KERNEL_STACK_MAX_BYTES (CAPTURE_MAX_KERNEL_FRAMES * 8)
 
 /* Stacks are copied in steps of the smallest page that any supported kernel uses. */
@@ -106,11 +108,18 @@ struct lane {
 	__u32 used_bytes;
 	__u32 targets;   /* threads visited that some session targets */
 	__u32 unsettled; /* threads captured without the stacks that were wanted */
+	/* The thread whose stack has more parts to come, as it was at the first. */
+	struct {
+		__u64 pass_id;
+		__u64 switches;
+		__u32 id;
+		__u32 done_bytes;
+	} parted;
 	/* The threads to visit, by their ids in the root namespace. */
 	__u32 next_id;
 	__u32 id_count;
 	__u32 ids[LANE_IDS];
-	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_STACK_MAX_BYTES)];
+	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_PART_MAX_BYTES)];
 };
 
 /* Values of the `slow_processes` map, which is keyed by pid. */

@@ -81,11 +81,22 @@ static __noinline int describe_task(const struct control *control, struct task_s
 }
 
 /*
- * Reads the registers, sets the stack's address and returns how much of it is in use. The first thread's
+ * The first thread's
  * stack ends where the image started, and C libraries put each other thread's pointer just above its stack.
  * On any other stack, such as a coroutine's, the end is unknown, and the answer is the most that a running
  * thread can have.
  */
+static __always_inline __u64 bytes_to_stack_top(struct task_struct *task, const struct capture *capture,
+						__u64 start)
+{
+	__u64 to_first_top = capture->stamp.initial_sp + 16 - start;
+	__u64 to_thread_top = registers_thread_pointer(task) - start;
+	__u64 used = to_first_top < to_thread_top ? to_first_top : to_thread_top;
+
+	return used < STACK_TOP_MAX_DISTANCE ? used & ~7ULL : RUNNING_STACK_MAX_BYTES;
+}
+
+/* Reads the registers, sets the stack's address and returns how much of it is in use. */
 static __noinline __u64 locate_user_stack(struct task_struct *task, struct capture *capture)
 {
 	if (capture->flags & CAPTURE_KERNEL_ONLY)
@@ -95,13 +106,8 @@ static __noinline __u64 locate_user_stack(struct task_struct *task, struct captu
 	if (!capture->valid_registers)
 		return 0;
 
-	__u64 start = (capture->registers[CAPTURE_REGISTER_SP] - CAPTURE_RED_ZONE_BYTES) & ~7ULL;
-	__u64 to_first_top = capture->stamp.initial_sp + 16 - start;
-	__u64 to_thread_top = registers_thread_pointer(task) - start;
-	__u64 used = to_first_top < to_thread_top ? to_first_top : to_thread_top;
-
-	capture->stack_address = start;
-	return used < STACK_TOP_MAX_DISTANCE ? used & ~7ULL : RUNNING_STACK_MAX_BYTES;
+	capture->stack_address = (capture->registers[CAPTURE_REGISTER_SP] - CAPTURE_RED_ZONE_BYTES) & ~7ULL;
+	return bytes_to_stack_top(task, capture, capture->stack_address);
 }
 
 /* The progress of a copy that goes a page at a time. */

@@ -12,6 +12,8 @@ struct saved_registers {
 };
 
 #define USER32_CS 0x23
+/* In a ucontext_t, from uc_stack to the saved stack pointer. */
+#define SIGNAL_SETTINGS_TO_SP_BYTES 144
 
 static __always_inline void registers_read(struct task_struct *task, struct capture *capture)
 {
@@ -63,6 +65,7 @@ struct saved_status {
 };
 
 #define PSR_MODE32 0x10
+#define SIGNAL_SETTINGS_TO_SP_BYTES 416
 
 static __always_inline void registers_read(struct task_struct *task, struct capture *capture)
 {

@@ -1,8 +1,8 @@
 /* Taking a sample of the thread that an event has interrupted. */
 #pragma once
 
-#include "bpf/describe.bpf.h"
 #include "bpf/python.bpf.h"
+#include "bpf/switched.bpf.h"
 
 /* Each CPU's ring. */
 struct {
@@ -36,9 +36,14 @@ static long copy_running_step(__u32 index, struct stack_copy *copy)
 	return 0;
 }
 
+static __noinline __u64 locate_running_switch(struct task_struct *task, struct capture *capture, __u64 used)
+{
+	return used ? locate_switched_stack(false, task, capture, used) : 0;
+}
+
 static __always_inline void copy_running_stack(struct task_struct *task, struct capture *capture)
 {
-	__u64 wanted = locate_user_stack(task, capture);
+	__u64 wanted = locate_running_switch(task, capture, locate_user_stack(task, capture));
 	__u64 kernel_bytes = capture->kernel_bytes;
 
 	if (kernel_bytes > KERNEL_STACK_MAX_BYTES)
@@ -53,6 +58,12 @@ static __always_inline void copy_running_stack(struct task_struct *task, struct 
 	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
 	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
 	bpf_loop(RUNNING_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_running_step, &copy, 0);
+	capture->data_bytes = (__u32)copy.good_bytes;
+	if (!aim_at_outer_stack(task, capture, &copy, RUNNING_STACK_MAX_BYTES))
+		return;
+
+	bpf_loop(RUNNING_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_running_step, &copy, 0);
+	capture->outer.bytes = (__u32)copy.good_bytes - capture->data_bytes;
 	capture->data_bytes = (__u32)copy.good_bytes;
 }
 

@@ -1,8 +1,8 @@
 /* What a pass does with one thread, however it found it. Runs only in programs that may sleep. */
 #pragma once
 
-#include "bpf/describe.bpf.h"
 #include "bpf/python.bpf.h"
+#include "bpf/switched.bpf.h"
 
 /* A copy that takes this long has waited for the target's mmap lock. */
 #define SLOW_COPY_NS 2000000
@@ -60,7 +60,7 @@ static long copy_blocked_step(__u32 index, struct stack_copy *copy)
 	__u64 step = stack_copy_next_step(copy);
 	__u64 done = copy->done_bytes;
 
-	if (step == 0 || step > COPY_STEP_BYTES || done > BLOCKED_STACK_MAX_BYTES)
+	if (step == 0 || step > COPY_STEP_BYTES || done > BLOCKED_PART_MAX_BYTES)
 		return 1;
 
 	/* This copy faults pages in, so it fails only past the stack's end, or in the red zone before it. */
@@ -81,6 +81,43 @@ static __always_inline bool copy_would_wait(struct task_struct *task, __u32 pid)
 			    (BPF_CORE_READ(task, mm, mmap_lock.count.counter) & RWSEM_WRITER_OR_WAITERS));
 }
 
+static __noinline __u64 locate_blocked_switch(struct task_struct *task, struct capture *capture, __u64 used)
+{
+	return locate_switched_stack(true, task, capture, used);
+}
+
+/*
+ * Moves the capture on to the part of the stack that is due, and returns how much is left from there. A
+ * thread that has run since an earlier part of this pass gets a single one, so that the pass ends.
+ */
+static __noinline __u64 choose_part(const struct control *control, struct lane *lane, struct task_struct *task,
+				    struct capture *capture, __u64 wanted)
+{
+	const __u64 switches = switch_count(task);
+
+	/* A first thread's pointer is not the top of a stack, and what lies below it may be anything. */
+	if (capture->outer.kind == STACK_OWN && task->pid == task->tgid &&
+	    capture->stamp.initial_sp - capture->stack_address > wanted)
+		return BLOCKED_PART_MAX_BYTES;
+
+	if (lane->parted.pass_id != control->pass.id || lane->parted.id != (__u32)task->pid) {
+		lane->parted.pass_id = control->pass.id;
+		lane->parted.id = task->pid;
+		lane->parted.switches = switches;
+		lane->parted.done_bytes = 0;
+	}
+	wanted = wanted < BLOCKED_STACK_MAX_BYTES ? wanted : BLOCKED_STACK_MAX_BYTES;
+	if (lane->parted.switches != switches || lane->parted.done_bytes >= wanted)
+		return BLOCKED_PART_MAX_BYTES;
+
+	if (lane->parted.done_bytes > 0)
+		capture->flags |= CAPTURE_LATER_PART;
+	capture->stack_address += lane->parted.done_bytes;
+	wanted -= lane->parted.done_bytes;
+	lane->parted.done_bytes += BLOCKED_PART_MAX_BYTES;
+	return wanted;
+}
+
 static __always_inline enum visit_result copy_blocked_stack(const struct control *control, struct lane *lane,
 							    struct task_struct *task, struct capture *capture)
 {
@@ -95,20 +132,32 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 		return VISIT_DONE;
 	}
 
+	lane->copy_pid = pid;
+	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
+	wanted = locate_blocked_switch(task, capture, wanted);
+	if (wanted > BLOCKED_PART_MAX_BYTES)
+		wanted = choose_part(control, lane, task, capture, wanted);
+
 	struct stack_copy copy = {
 		.task = task,
 		.to = (__u8 *)(capture + 1) + kernel_bytes,
 		.from = capture->stack_address,
-		.wanted_bytes = wanted < BLOCKED_STACK_MAX_BYTES ? wanted : BLOCKED_STACK_MAX_BYTES,
+		.wanted_bytes = wanted < BLOCKED_PART_MAX_BYTES ? wanted : BLOCKED_PART_MAX_BYTES,
 	};
 
 	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
 	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
-	lane->copy_pid = pid;
-	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
-	bpf_loop(BLOCKED_STACK_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
+	bpf_loop(BLOCKED_PART_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
+
+	const __u64 inner_bytes = copy.good_bytes;
+	if (inner_bytes == BLOCKED_PART_MAX_BYTES && wanted > BLOCKED_PART_MAX_BYTES)
+		capture->flags |= CAPTURE_MORE_PARTS;
+	else if (aim_at_outer_stack(task, capture, &copy, BLOCKED_PART_MAX_BYTES))
+		bpf_loop(BLOCKED_PART_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
+	capture->outer.bytes = (__u32)(copy.good_bytes - inner_bytes);
 	capture->data_bytes = (__u32)copy.good_bytes;
-	python_copy_frames(task, capture, true);
+	if (!(capture->flags & CAPTURE_MORE_PARTS))
+		python_copy_frames(task, capture, true);
 	if (__sync_lock_test_and_set(&lane->copy_started_ns, 0) == LANE_ABANDONED)
 		return VISIT_STOP;
 
@@ -164,7 +213,7 @@ static __noinline enum visit_result take_stacks(const struct control *control, s
 		return VISIT_STOP;
 
 	if (task_state(task) == CAPTURE_RUNNING || switch_count(task) != switches) {
-		capture->flags |= CAPTURE_TORN;
+		capture->flags = (capture->flags | CAPTURE_TORN) & ~(CAPTURE_MORE_PARTS | CAPTURE_LATER_PART);
 		capture->kernel_bytes = capture->data_bytes = capture->python_bytes = 0;
 		capture->valid_registers = 0;
 	}
@@ -210,6 +259,10 @@ static __noinline enum visit_result capture_thread(const struct control *control
 	else if (take_stacks(control, lane, task, capture, note->switches) == VISIT_STOP)
 		return VISIT_STOP;
 
+	if (capture->flags & CAPTURE_MORE_PARTS) {
+		lane->used_bytes = (__u32)used + capture->size;
+		return VISIT_STOP;
+	}
 	if (is_settled(control, capture))
 		note->informed |= sessions;
 	else

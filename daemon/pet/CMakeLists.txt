@@ -16,6 +16,7 @@ add_library(perfmond_pet STATIC
   proc/watchlist.c
   procfs.c
   schedule.c
+  stack_parts.c
   stamp.c
 )
 target_link_libraries(perfmond_pet PUBLIC perfmond_ring)

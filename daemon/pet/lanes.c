@@ -100,9 +100,12 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 	for (uint32_t offset = 0; offset < lane->used_bytes;) {
 		const struct capture *capture = (const struct capture *)(lane->data + offset);
 
+		offset += capture->size;
+		capture = stack_parts_add(&lanes->parts, capture);
+		if (!capture)
+			continue;
 		if (!batch_add_capture(&batch, capture))
 			ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
-		offset += capture->size;
 		totals->captured++;
 	}
 	totals->unsettled += lane->unsettled;
@@ -185,4 +188,5 @@ int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct l
 void lanes_deinit(struct lanes *lanes)
 {
 	errand_runner_deinit(&lanes->runner);
+	stack_parts_deinit(&lanes->parts);
 }

@@ -7,6 +7,7 @@
 
 #include "bpf/programs.h"
 #include "errand.h"
+#include "pet/stack_parts.h"
 #include "ring/inbox.h"
 
 struct lanes {
@@ -14,6 +15,7 @@ struct lanes {
 	struct inbox *inbox;
 	struct ledger *ledger;
 	struct errand_runner runner;
+	struct stack_parts parts;
 	uint32_t hung_pids[LANES];
 };
 

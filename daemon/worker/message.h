@@ -15,7 +15,7 @@
 /* The worker is `perfmond --worker`, with its socket on this descriptor. */
 #define WORKER_SOCKET_FD 3
 
-#define MESSAGE_MAX_BYTES (UINT32_C(4) << 20)
+#define MESSAGE_MAX_BYTES (UINT32_C(36) << 20)
 #define REPLY_MAX_BYTES (UINT32_C(192) << 20)
 
 enum message_type {

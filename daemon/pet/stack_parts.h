@@ -1,0 +1,19 @@
+/*
+ * Joins the parts in which a pass copies a blocked thread's large stack. A zeroed object is ready. It
+ * belongs to the PET thread.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "bpf/capture.h"
+
+struct stack_parts {
+	struct buffer joined; /* the first part's capture, and the stack so far */
+};
+
+/*
+ * Returns `capture` itself if it stands alone, NULL if more is to come, or after the last part the joined
+ * capture, which is valid until the next call.
+ */
+const struct capture *stack_parts_add(struct stack_parts *parts, const struct capture *capture);
+void stack_parts_deinit(struct stack_parts *parts);
