@@ -105,6 +105,26 @@ static int trace_kernel(struct tracer *tracer, const struct capture *capture)
 	return 0;
 }
 
+/* Takes the outer stack off the end of the input's memory. */
+static void describe_switch(const struct outer_stack *outer, struct unwind_input *input)
+{
+	struct stack_switch *switched = &input->switched;
+
+	if (outer->bytes > input->memory.size)
+		return;
+
+	input->memory.size -= outer->bytes;
+	switched->outer = (struct stack_memory){ outer->address, input->memory.bytes + input->memory.size, outer->bytes };
+	switched->pc = outer->pc;
+	switched->link = outer->link;
+	if (outer->kind == STACK_GOROUTINE)
+		switched->kind = SWITCH_ON_GOROUTINE;
+	else if (outer->kind == STACK_GO_SCHEDULER)
+		switched->kind = SWITCH_TO_SCHEDULER;
+	else if (outer->kind == STACK_GO_SYSTEM)
+		switched->kind = SWITCH_FROM_GOROUTINE;
+}
+
 static void trace_user(const struct catalog_process *process, const struct capture *capture,
 		       struct user_stack *stack)
 {
@@ -116,6 +136,7 @@ static void trace_user(const struct catalog_process *process, const struct captu
 		.initial_sp = capture->stamp.initial_sp ? capture->stamp.initial_sp : process->initial_sp,
 	};
 	memcpy(input.registers.values, capture->registers, sizeof(capture->registers));
+	describe_switch(&capture->outer, &input);
 
 	/* A 32-bit thread numbers its registers otherwise, so only its leaf can be trusted. */
 	if (capture->flags & CAPTURE_COMPAT)

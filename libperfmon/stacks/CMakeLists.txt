@@ -3,14 +3,19 @@ find_library(LIBIBERTY iberty REQUIRED)
 
 add_library(perfmon_stacks STATIC
   address_space.c
+  debug_frame.c
   demangle.c
   elf_file.c
   expression.c
+  go_table.c
   kernel_symbols.c
   $<IF:$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>,machine_arm64.c,machine_x86_64.c>
   module.c
+  sections.c
+  stub_names.c
   symbols.c
   unwind_entries.c
+  unwind_go.c
   unwind_rule.c
   unwinder.c)
 target_link_libraries(perfmon_stacks PUBLIC perfmon_base PkgConfig::LIBDW PRIVATE ${LIBIBERTY})

@@ -46,8 +46,12 @@ void demangle(const char *symbol, char ret[FUNCTION_NAME_MAX_BYTES + 1])
 	plain[size] = '\0';
 
 	/* Rust first: its older names are also valid C++, with a hash that nobody wants to read. */
-	if (plain[0] == '_' && (try_demangler(rust_demangle_callback, plain, ret) ||
-				try_demangler(cplus_demangle_v3_callback, plain, ret)))
-		return;
-	memcpy(ret, plain, size + 1);
+	if (plain[0] != '_' || (!try_demangler(rust_demangle_callback, plain, ret) &&
+				!try_demangler(cplus_demangle_v3_callback, plain, ret)))
+		memcpy(ret, plain, size + 1);
+
+	const char *suffix = strrchr(symbol, '@');
+	size = strlen(ret);
+	if (suffix && strcmp(suffix, STUB_SUFFIX) == 0 && size + strlen(suffix) <= FUNCTION_NAME_MAX_BYTES)
+		memcpy(ret + size, STUB_SUFFIX, sizeof(STUB_SUFFIX));
 }

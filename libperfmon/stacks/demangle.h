@@ -2,6 +2,9 @@
 #pragma once
 
 /* Longer names are cut. */
+/* Ends the name of a linkage stub. Unlike a version, it is kept. */
+#define STUB_SUFFIX "@plt"
+
 #define FUNCTION_NAME_MAX_BYTES 4096
 
 /* Without a version, and demangled, less its parameters, if it is C++ or Rust. */

@@ -7,7 +7,9 @@
 
 #include "base/arithmetic.h"
 #include "base/cleanup.h"
+#include "stacks/debug_frame.h"
 #include "stacks/symbols.h"
+#include "stacks/unwind_go.h"
 #include "stacks/unwind_entries.h"
 
 #define MAX_SEGMENTS 256
@@ -33,6 +35,10 @@ struct elf_file {
 	struct unwind_entries entries;
 	bool has_read_symbols;
 	struct symbols symbols;
+	bool is_native;
+	struct go_table go;
+	bool has_read_debug_frame;
+	struct debug_frame debug_frame;
 };
 
 void elf_file_free(struct elf_file *file)
@@ -41,6 +47,7 @@ void elf_file_free(struct elf_file *file)
 		return;
 
 	symbols_deinit(&file->symbols);
+	debug_frame_deinit(&file->debug_frame);
 	unwind_entries_deinit(&file->entries);
 	VECTOR_DEINIT(&file->segments);
 	if (file->cfi)
@@ -143,8 +150,11 @@ static int read_layout(struct elf_file *file, int fd)
 
 	find_sections(file);
 	read_build_id(file);
-	if (header.e_machine == MACHINE_ELF && header.e_ident[EI_CLASS] == ELFCLASS64)
+	file->is_native = header.e_machine == MACHINE_ELF && header.e_ident[EI_CLASS] == ELFCLASS64;
+	if (file->is_native) {
 		open_cfi(file, fd);
+		go_table_init(&file->go, file->elf);
+	}
 	return 0;
 }
 
@@ -240,14 +250,22 @@ bool elf_file_function_start(struct elf_file *file, uint64_t address, uint64_t *
 
 static const struct symbol *find_symbol(struct elf_file *file, uint64_t address)
 {
-	if (!file->has_read_symbols)
+	if (!file->has_read_symbols) {
 		symbols_init(&file->symbols, file->elf);
+		if (file->is_native)
+			symbols_add_stubs(&file->symbols, file->elf, file->image);
+	}
 	file->has_read_symbols = true;
 	return symbols_find(&file->symbols, address);
 }
 
 const char *elf_file_symbol(struct elf_file *file, uint64_t address)
 {
+	struct go_function function;
+
+	if (go_table_find(&file->go, address, &function))
+		return function.name;
+
 	const struct symbol *symbol = find_symbol(file, address);
 	uint64_t start;
 
@@ -271,9 +289,27 @@ static bool has_no_frame(struct elf_file *file, uint64_t address)
 	return symbol && symbol->start == address;
 }
 
+bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path, uint32_t *ret_line)
+{
+	struct go_function function;
+
+	return go_table_find(&file->go, address, &function) &&
+	       go_table_line(&file->go, &function, address, ret_path, ret_line);
+}
+
+static struct unwind_rule *rule_from_debug_frame(struct elf_file *file, uint64_t address)
+{
+	if (file->is_native && !file->has_read_debug_frame)
+		debug_frame_init(&file->debug_frame, file->elf);
+	file->has_read_debug_frame = true;
+	return file->debug_frame.cfi ? unwind_rule_from_cfi(file->debug_frame.cfi, address) : NULL;
+}
+
 struct unwind_rule *elf_file_unwind_rule(struct elf_file *file, uint64_t address)
 {
 	struct unwind_rule *rule = file->cfi ? unwind_rule_from_cfi(file->cfi, address) : NULL;
 
+	if (!rule)
+		rule = unwind_rule_from_go(&file->go, address) ?: rule_from_debug_frame(file, address);
 	return !rule && has_no_frame(file, address) ? unwind_rule_at_entry() : rule;
 }

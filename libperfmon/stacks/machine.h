@@ -35,8 +35,9 @@ struct machine {
 	uint8_t call_pushes_bytes;
 	/* The saved frame pointer and return address are at the top of a frame, not somewhere inside. */
 	bool frame_record_ends_frame;
-	/* Where a signal frame has the registers, in DWARF's order. Only for machine_is_bare_sigreturn(). */
+	/* Where a signal frame has the registers. Only for machine_is_bare_sigreturn(). */
 	int32_t signal_registers_offset;
+	const uint8_t *signal_registers; /* each one's place there, or NULL if that is its number */
 };
 
 extern const struct machine machine;
@@ -55,3 +56,11 @@ bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES]);
 
 /* Whether the address is in the kernel's signal trampoline, or just before it, and that has no rule. */
 bool machine_is_bare_sigreturn(const uint8_t code[CODE_WINDOW_BYTES]);
+
+#define STUB_MAX_BYTES 24
+
+/* If a linkage stub starts at `address`, returns its size and the slot that it jumps through. Else 0. */
+uint32_t machine_decode_stub(const uint8_t code[STUB_MAX_BYTES], uint64_t address, uint64_t *ret_slot);
+
+/* Whether a function of `size` bytes does nothing but jump, and where to. */
+bool machine_decode_jump(const uint8_t *code, uint32_t size, uint64_t address, uint64_t *ret_target);

@@ -1,5 +1,7 @@
 #include "stacks/machine.h"
 
+#include <signal.h>
+#include <stddef.h>
 #include <string.h>
 
 const struct machine machine = {
@@ -10,6 +12,8 @@ const struct machine machine = {
 	.preserved_registers = REGISTER_BIT(3) | REGISTER_BIT(6) | UINT64_C(0xf) << 12,
 	.call_pushes_bytes = 8,
 	.frame_record_ends_frame = true,
+	.signal_registers_offset = offsetof(ucontext_t, uc_mcontext.gregs),
+	.signal_registers = (const uint8_t[REGISTER_COUNT]){ REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP },
 };
 
 uint64_t machine_code_address(uint64_t return_address)
@@ -35,9 +39,56 @@ bool machine_is_clone_return(const uint8_t code[CODE_WINDOW_BYTES])
 	return false;
 }
 
-/* The trampoline is libc's, and has a rule. */
+/* glibc's trampoline has a rule, but Go's and musl's have none. */
 bool machine_is_bare_sigreturn(const uint8_t code[CODE_WINDOW_BYTES])
 {
-	(void)code;
-	return false;
+	/* mov $SYS_rt_sigreturn,%rax; syscall */
+	static const uint8_t trampoline[] = { 0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05 };
+	const uint8_t *here = code + CODE_WINDOW_BEFORE;
+
+	/* Just before it, at each instruction, and in the system call, where Go has a breakpoint next. */
+	return memcmp(here + 1, trampoline, sizeof(trampoline)) == 0 ||
+	       memcmp(here, trampoline, sizeof(trampoline)) == 0 ||
+	       memcmp(here - 7, trampoline, sizeof(trampoline)) == 0 ||
+	       (here[0] == 0xcc && memcmp(here - sizeof(trampoline), trampoline, sizeof(trampoline)) == 0);
+}
+
+static uint32_t landing_pad_bytes(const uint8_t *code, uint32_t size)
+{
+	static const uint8_t endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
+
+	return size >= sizeof(endbr64) && memcmp(code, endbr64, sizeof(endbr64)) == 0 ? sizeof(endbr64) : 0;
+}
+
+static uint64_t displacement(const uint8_t *code)
+{
+	int32_t value;
+
+	memcpy(&value, code, sizeof(value));
+	return (uint64_t)value;
+}
+
+/* [endbr64] [bnd] jmp *SLOT(%rip), then a nop up to 8 bytes, or anything else up to 16. */
+uint32_t machine_decode_stub(const uint8_t code[STUB_MAX_BYTES], uint64_t address, uint64_t *ret_slot)
+{
+	uint32_t at = landing_pad_bytes(code, STUB_MAX_BYTES);
+
+	at += code[at] == 0xf2;
+	if (code[at] != 0xff || code[at + 1] != 0x25)
+		return 0;
+	*ret_slot = address + at + 6 + displacement(code + at + 2);
+	return at <= 1 && code[7] == 0x90 && code[6] != 0x68 ? 8 : 16;
+}
+
+bool machine_decode_jump(const uint8_t *code, uint32_t size, uint64_t address, uint64_t *ret_target)
+{
+	const uint32_t at = landing_pad_bytes(code, size);
+
+	if (size == at + 5 && code[at] == 0xe9)
+		*ret_target = address + size + displacement(code + at + 1);
+	else if (size == at + 2 && code[at] == 0xeb)
+		*ret_target = address + size + (uint64_t)(int8_t)code[at + 1];
+	else
+		return false;
+	return true;
 }

@@ -114,7 +114,7 @@ static void describe(struct module *module, uint64_t file_offset, struct site *s
 	recognize(module, file_offset, site);
 
 	/* A handler returns to the first byte of the signal trampoline, with no call before it. */
-	if (!site->symbol && site->rule && site->rule->is_signal_frame)
+	if (site->rule && site->rule->is_signal_frame)
 		site->symbol = elf_file_symbol(module->file, site->address + 1);
 }
 

@@ -3,22 +3,12 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "stacks/stub_names.h"
 
 /* How many aliases and inner symbols are looked past for one that covers an address. */
 #define MAX_CANDIDATES 256
 
 #define VERSION_HIDDEN 0x8000
-
-static Elf_Data *section_data(Elf_Scn *section)
-{
-	GElf_Shdr header;
-
-	if (!section || !gelf_getshdr(section, &header) || header.sh_size > ELF_MAX_SECTION_BYTES)
-		return NULL;
-
-	Elf_Data *data = elf_getdata(section, NULL);
-	return data && data->d_buf && data->d_size > 0 ? data : NULL;
-}
 
 static Elf_Scn *find_section(Elf *elf, uint32_t type, GElf_Shdr *ret_header)
 {
@@ -85,8 +75,19 @@ void symbols_init(struct symbols *symbols, Elf *elf)
 	VECTOR_SORT(&symbols->sorted, compare_symbols);
 }
 
+void symbols_add_stubs(struct symbols *symbols, Elf *elf, bool follows_jumps)
+{
+	stub_names_add(symbols, elf);
+	if (follows_jumps)
+		stub_names_add_jump_targets(symbols, elf);
+	VECTOR_SORT(&symbols->sorted, compare_symbols);
+}
+
 void symbols_deinit(struct symbols *symbols)
 {
+	VECTOR_FOREACH(name, &symbols->made_names)
+		free(*name);
+	VECTOR_DEINIT(&symbols->made_names);
 	VECTOR_DEINIT(&symbols->sorted);
 }
 

@@ -8,9 +8,7 @@
 #include <stdbool.h>
 
 #include "base/vector.h"
-
-/* A larger section is left unread. */
-#define ELF_MAX_SECTION_BYTES (UINT64_C(1) << 30)
+#include "stacks/sections.h"
 
 struct symbol {
 	uint64_t start;
@@ -23,10 +21,13 @@ struct symbol {
 
 struct symbols {
 	VECTOR(struct symbol) sorted;
+	VECTOR(char *) made_names; /* those that are not in the file */
 };
 
 /* Takes what it can from a damaged file. */
 void symbols_init(struct symbols *symbols, Elf *elf);
+/* Names the linkage stubs too, and with `follows_jumps` the code that a function only jumps to. */
+void symbols_add_stubs(struct symbols *symbols, Elf *elf, bool follows_jumps);
 void symbols_deinit(struct symbols *symbols);
 
 /*

@@ -167,8 +167,11 @@ struct unwind_rule *unwind_rule_at_sigreturn(void)
 	};
 	struct draft draft;
 
-	for (uint8_t number = 0; number < REGISTER_COUNT; number++)
-		draft.saved[number] = (struct location){ LOCATION_AT_CFA, number, 0, 8 * number };
+	for (uint8_t number = 0; number < REGISTER_COUNT; number++) {
+		const uint8_t place = machine.signal_registers ? machine.signal_registers[number] : number;
+
+		draft.saved[number] = (struct location){ LOCATION_AT_CFA, number, 0, 8 * place };
+	}
 	draft.count = REGISTER_COUNT;
 	draft.operation_count = 0;
 	return finish(&head, &draft);

@@ -23,10 +23,25 @@ struct location {
 	int32_t offset;
 };
 
+/* What a function of Go's runtime does to the stack, beyond what its frame size tells. */
+enum go_role {
+	GO_PLAIN,
+	GO_ROOT,
+	GO_INJECTED,  /* its caller was interrupted, and made no call */
+	GO_SCHEDULES, /* what it calls is on behalf of no goroutine */
+	GO_LEAVES_GOROUTINE,
+	GO_GROWS_STACK,
+	GO_CALLS_ON_SYSTEM_STACK,
+	GO_CALLS_C,
+	GO_CALLS_VDSO,
+	GO_DEAD_END, /* its caller is on a stack that is not copied */
+};
+
 struct unwind_rule {
 	bool is_root;         /* there is no caller */
 	bool is_signal_frame; /* the caller was interrupted, and made no call */
 	bool only_loads;      /* every location is LOCATION_AT_CFA */
+	uint8_t go_role; /* enum go_role */
 	uint8_t return_register;
 	uint8_t count;
 	struct location cfa; /* the canonical frame address: the caller's stack pointer */

@@ -10,10 +10,24 @@
 
 #define UNWIND_MAX_FRAMES 4096
 
+/* Where the thread was before it came to the stack that it is on. Zeroed if it is not known to have moved. */
+struct stack_switch {
+	enum {
+		SWITCH_UNKNOWN,
+		SWITCH_ON_GOROUTINE,   /* it is on a goroutine's own stack */
+		SWITCH_TO_SCHEDULER,   /* it is on Go's system stack, for no goroutine */
+		SWITCH_FROM_GOROUTINE, /* the same, for one that stopped at `pc` and the start of `outer` */
+	} kind;
+	struct stack_memory outer;
+	uint64_t pc;
+	uint64_t link;
+};
+
 struct unwind_input {
 	const struct address_space *space; /* each mapping's file is a struct module, or NULL */
 	struct registers registers;
 	struct stack_memory memory;
+	struct stack_switch switched;
 	uint64_t initial_sp; /* the stack pointer that the program started with, or 0 */
 };
 

@@ -1,0 +1,36 @@
+/*
+ * The table of functions that Go 1.18 and later keep for their own tracebacks, and that stripping leaves.
+ * It points into the Elf, which must outlive it. A zeroed table is empty.
+ */
+#pragma once
+
+#include <gelf.h>
+
+#include "base/cursor.h"
+
+struct go_table {
+	uint64_t text_address;
+	uint32_t function_count;
+	uint8_t instruction_bytes;
+	struct cursor names, units, files, values, functions;
+};
+
+struct go_function {
+	const char *name;
+	uint64_t start;
+	uint32_t frame_sizes, files, lines; /* offsets in the table's `values`; 0 for none */
+	uint32_t unit;
+};
+
+/* Leaves the table empty if the file has none that it understands. */
+void go_table_init(struct go_table *table, Elf *elf);
+
+bool go_table_find(const struct go_table *table, uint64_t address, struct go_function *ret);
+
+/* How far the function has lowered the stack pointer at an address. */
+bool go_table_frame_bytes(const struct go_table *table, const struct go_function *function, uint64_t address,
+			  int32_t *ret);
+
+/* The innermost source position, which is in another function if that one was inlined. */
+bool go_table_line(const struct go_table *table, const struct go_function *function, uint64_t address,
+		   const char **ret_file, uint32_t *ret_line);
