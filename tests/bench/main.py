@@ -3,6 +3,7 @@
 import sys
 
 import load
+import roots
 import spe
 import steady_pass
 import unwinding
@@ -10,6 +11,7 @@ from harness import TestCase
 
 # An entry takes a harness.TestCase, to start things with, and returns its Rows.
 ENTRIES = {
+    "roots": roots.measure,
     "spe-decoder": spe.measure_decoder,
     "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
