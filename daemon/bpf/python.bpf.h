@@ -48,7 +48,7 @@ struct python_reader {
 /* `blocked` is a constant throughout: a program that cannot sleep may not even mention the other helper. */
 static __always_inline __u64 python_limit(bool blocked)
 {
-	return KERNEL_STACK_MAX_BYTES + (blocked ? BLOCKED_STACK_MAX_BYTES : RUNNING_STACK_MAX_BYTES);
+	return KERNEL_STACK_MAX_BYTES + (blocked ? BLOCKED_PART_MAX_BYTES : RUNNING_STACK_MAX_BYTES);
 }
 
 static __always_inline struct python_walk *python_walk_of(const struct python_reader *reader, bool blocked)

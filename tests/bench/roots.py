@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import glob
 import os
+import platform
 import re
 import signal
 import socket
@@ -22,11 +24,21 @@ CPU_FREQUENCY = 499
 PERF_FREQUENCY = 199
 
 ROOT_NAME = re.compile(r"_start|_dl_start_user|_*(GI___)?clone3?|runtime\.(goexit|mstart|mcall|morestack|rt0_go)(\.abi0)?")
-# What lies just above an entry point that has no symbol: `_start` in a stripped program, `clone3` in libc.
-FIRST_CALLEE = re.compile(r"__libc_start_main(_impl)?(@.*)?|start_thread|_dl_start|_dl_init")
+# What a stripped program's `_start`, which has no name, calls.
+FIRST_CALLEE = re.compile(r"__libc_start_main(_impl)?(@.*)?")
 # A thread with no user side: one that is exiting, or between two images.
 KERNEL_ROOT = re.compile(r"(entry_SYSCALL_64\w*|ret_from_fork\w*|asm_\w+|el0t_64_\w+)_\[k\]")
 UNNAMED = re.compile(r"\[unknown\]|(.*)\+0x([0-9a-f]+)")
+
+
+@functools.cache
+def name_in_libc(frame):
+    """Where a tool gives only an offset in the C library, binutils names it from libc6-dbg."""
+    match = re.fullmatch(r"(libc\.so\.6|ld-linux[^+]*)\+(0x[0-9a-f]+)", frame)
+    if not match:
+        return frame
+    path = f"/usr/lib/{platform.machine()}-linux-gnu/{match[1]}"
+    return subprocess.check_output(["addr2line", "-f", "-e", path, match[2]], text=True).partition("\n")[0]
 
 
 def reaches_root(frames):
@@ -35,7 +47,7 @@ def reaches_root(frames):
         return False
     if KERNEL_ROOT.fullmatch(frames[0]):
         return any(re.search("do_exit|execve", frame) for frame in frames)
-    return bool(ROOT_NAME.fullmatch(frames[0]) or
+    return bool(ROOT_NAME.fullmatch(name_in_libc(frames[0])) or
                 (UNNAMED.fullmatch(frames[0]) and frames[1:] and FIRST_CALLEE.fullmatch(frames[1])))
 
 

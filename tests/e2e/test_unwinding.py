@@ -138,8 +138,8 @@ class Layouts(Unwinding):
         self.assertPath(self.stacks_at("deep", "block", 2, program=program), "main", "descend", "descend", "stay")
         stacks = self.stacks_at("stub", "spin", program=program)
         self.assertPath(stacks, "main", "descend", "stay", "call_through_stub")
-        stubs = {frame for line in stacks.whole().lines for frame in line.frames if frame.endswith("@plt")}
-        self.assertEqual(stubs, {"pthread_testcancel@plt"} if has_stubs else set(), stacks)
+        if has_stubs and platform.machine() == "x86_64":
+            self.assertPath(stacks, "call_through_stub", "pthread_testcancel@plt")
 
     def test_position_independent(self):
         self.assertLayout()

@@ -37,8 +37,29 @@ FRAME void stay(void)
 	}
 }
 
+/* A CPU may never take an interrupt at a single jump, so the stub is made to jump to itself. */
+static void trap_in_stub(void)
+{
+#if defined(__x86_64__)
+	const uintptr_t page_mask = PAGE_BYTES - 1;
+	uint8_t *stub;
+	int32_t distance;
+
+	__asm__("lea pthread_testcancel@PLT(%%rip), %0" : "=r"(stub));
+	uint8_t *jump = memmem(stub, 8, "\xff\x25", 2);
+	if (!jump)
+		return;
+
+	memcpy(&distance, jump + 2, sizeof(distance));
+	uint8_t *slot = jump + 6 + distance;
+	require(mprotect(slot - ((uintptr_t)slot & page_mask), PAGE_BYTES, PROT_READ | PROT_WRITE) == 0, "mprotect");
+	memcpy(slot, &stub, sizeof(stub));
+#endif
+}
+
 FRAME void call_through_stub(void)
 {
+	trap_in_stub();
 	for (int round = 0; round < 1000; round++) {
 		pthread_testcancel();
 		__asm__ volatile("");
