@@ -159,7 +159,7 @@ struct capture {
 
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
-	__u64 stack_address;   /* of the first byte of user stack; pages that could not be read are zeros */
+	__u64 stack_address; /* of the first byte of user stack; pages that could not be read are zeros */
 	struct outer_stack outer;
 	__u64 valid_registers; /* a bit for each of `registers`; 0 if the user side could not be had */
 	__u64 registers[CAPTURE_REGISTERS];

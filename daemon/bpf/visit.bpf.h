@@ -90,8 +90,8 @@ static __noinline __u64 locate_blocked_switch(struct task_struct *task, struct c
  * Moves the capture on to the part of the stack that is due, and returns how much is left from there. A
  * thread that has run since an earlier part of this pass gets a single one, so that the pass ends.
  */
-static __noinline __u64 choose_part(const struct control *control, struct lane *lane, struct task_struct *task,
-				    struct capture *capture, __u64 wanted)
+static __noinline __u64 choose_part(const struct control *control, struct lane *lane,
+				    struct task_struct *task, struct capture *capture, __u64 wanted)
 {
 	const __u64 switches = switch_count(task);
 

@@ -8,7 +8,8 @@ const struct capture *stack_parts_add(struct stack_parts *parts, const struct ca
 		buffer_deinit(joined);
 		if (!(capture->flags & CAPTURE_MORE_PARTS))
 			return capture;
-		buffer_append(joined, capture, sizeof(*capture) + capture->kernel_bytes + capture->data_bytes);
+		buffer_append(joined, capture,
+			      sizeof(*capture) + capture->kernel_bytes + capture->data_bytes);
 		return NULL;
 	}
 

@@ -114,7 +114,8 @@ static void describe_switch(const struct outer_stack *outer, struct unwind_input
 		return;
 
 	input->memory.size -= outer->bytes;
-	switched->outer = (struct stack_memory){ outer->address, input->memory.bytes + input->memory.size, outer->bytes };
+	switched->outer = (struct stack_memory){ outer->address, input->memory.bytes + input->memory.size,
+						 outer->bytes };
 	switched->pc = outer->pc;
 	switched->link = outer->link;
 	if (outer->kind == STACK_GOROUTINE)

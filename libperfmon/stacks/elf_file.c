@@ -9,8 +9,8 @@
 #include "base/cleanup.h"
 #include "stacks/debug_frame.h"
 #include "stacks/symbols.h"
-#include "stacks/unwind_go.h"
 #include "stacks/unwind_entries.h"
+#include "stacks/unwind_go.h"
 
 #define MAX_SEGMENTS 256
 #define MAX_STUB_SECTIONS 4
@@ -289,7 +289,8 @@ static bool has_no_frame(struct elf_file *file, uint64_t address)
 	return symbol && symbol->start == address;
 }
 
-bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path, uint32_t *ret_line)
+bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path,
+		      uint32_t *ret_line)
 {
 	struct go_function function;
 

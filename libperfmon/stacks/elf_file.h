@@ -37,7 +37,8 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *re
 const char *elf_file_symbol(struct elf_file *file, uint64_t address);
 
 /* The source position in Go's own table. The file owns the path. */
-bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path, uint32_t *ret_line);
+bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path,
+		      uint32_t *ret_line);
 
 /* Where the unwind entry that covers an address starts. */
 bool elf_file_function_start(struct elf_file *file, uint64_t address, uint64_t *ret);

@@ -15,7 +15,8 @@ struct index_entry {
 
 /* The start of a function's record. */
 struct function_record {
-	uint32_t text_offset, name, argument_bytes, defer_return, frame_sizes, files, lines, table_count, unit;
+	uint32_t text_offset, name, argument_bytes, defer_return, frame_sizes, files, lines, table_count,
+		unit;
 };
 
 static struct cursor from_offset(struct cursor cursor, uint64_t offset)

@@ -13,7 +13,10 @@ const struct machine machine = {
 	.call_pushes_bytes = 8,
 	.frame_record_ends_frame = true,
 	.signal_registers_offset = offsetof(ucontext_t, uc_mcontext.gregs),
-	.signal_registers = (const uint8_t[REGISTER_COUNT]){ REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP },
+	.signal_registers =
+		(const uint8_t[REGISTER_COUNT]){ REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
+						 REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12,
+						 REG_R13, REG_R14, REG_R15, REG_RIP },
 };
 
 uint64_t machine_code_address(uint64_t return_address)

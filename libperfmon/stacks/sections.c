@@ -10,8 +10,9 @@ Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *ret_header)
 		return NULL;
 
 	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
-		const char *found =
-			gelf_getshdr(section, ret_header) ? elf_strptr(elf, names, ret_header->sh_name) : NULL;
+		const char *found = gelf_getshdr(section, ret_header)
+					    ? elf_strptr(elf, names, ret_header->sh_name)
+					    : NULL;
 
 		if (found && strcmp(found, name) == 0)
 			return section;

@@ -32,7 +32,8 @@ static void find_stubs(struct stubs *stubs, Elf *elf, const char *section_name)
 		struct stub stub = { .start = header.sh_addr + offset };
 		uint64_t slot;
 
-		memcpy(code, (const uint8_t *)data->d_buf + offset, min_u64(sizeof(code), data->d_size - offset));
+		memcpy(code, (const uint8_t *)data->d_buf + offset,
+		       min_u64(sizeof(code), data->d_size - offset));
 		stub.size = machine_decode_stub(code, stub.start, &slot);
 		offset += stub.size ?: 8;
 

@@ -41,7 +41,7 @@ struct unwind_rule {
 	bool is_root;         /* there is no caller */
 	bool is_signal_frame; /* the caller was interrupted, and made no call */
 	bool only_loads;      /* every location is LOCATION_AT_CFA */
-	uint8_t go_role; /* enum go_role */
+	uint8_t go_role;      /* enum go_role */
 	uint8_t return_register;
 	uint8_t count;
 	struct location cfa; /* the canonical frame address: the caller's stack pointer */

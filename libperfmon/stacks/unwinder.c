@@ -10,8 +10,8 @@ struct walk {
 	const struct stack_memory *memory; /* the stack that the frame is on */
 	bool is_scheduler;                 /* the frames so far work for no goroutine */
 	bool is_placeholder;               /* the frame stands for the one before it */
-	const struct mapping *mapping; /* of the last address, and likely of the next */
-	uint64_t floor;                /* no caller's frame lies below this */
+	const struct mapping *mapping;     /* of the last address, and likely of the next */
+	uint64_t floor;                    /* no caller's frame lies below this */
 	bool was_interrupted; /* the program counter is an instruction to run, not a return address */
 };
 
@@ -155,8 +155,7 @@ static bool is_frameless(struct walk *walk)
 
 	link = machine_code_address(link);
 	if (registers_get(&walk->registers, REGISTER_FP, &record) &&
-	    stack_memory_read(walk->memory, record + 8, &saved) &&
-	    machine_code_address(saved) == link)
+	    stack_memory_read(walk->memory, record + 8, &saved) && machine_code_address(saved) == link)
 		return false;
 
 	const struct mapping *mapping = find_mapping(walk, link - 1);
@@ -189,8 +188,8 @@ static bool step_to_goroutine(struct walk *walk, const struct unwind_rule *rule)
 {
 	const struct stack_switch *switched = &walk->input->switched;
 
-	if (switched->kind != SWITCH_FROM_GOROUTINE || walk->is_scheduler || walk->memory == &switched->outer ||
-	    !find_mapping(walk, switched->pc))
+	if (switched->kind != SWITCH_FROM_GOROUTINE || walk->is_scheduler ||
+	    walk->memory == &switched->outer || !find_mapping(walk, switched->pc))
 		return false;
 
 	enter_outer_stack(walk);
@@ -211,13 +210,14 @@ static bool undo_alignment_for_c(struct walk *walk)
 	} layouts[] = { { 48, 40 }, { 8, 0 }, { 0, 8 } };
 	uint64_t sp;
 
-	for (size_t index = 0; index < ARRAY_LENGTH(layouts) && registers_get(&walk->registers, REGISTER_SP, &sp); index++) {
+	for (size_t index = 0;
+	     index < ARRAY_LENGTH(layouts) && registers_get(&walk->registers, REGISTER_SP, &sp); index++) {
 		const uint64_t room = align_up(layouts[index].old_sp + UINT64_C(16), STACK_ALIGNMENT);
 		uint64_t goroutine;
 		uint64_t old_sp;
 
-		if (stack_memory_read(walk->memory, sp + layouts[index].goroutine, &goroutine) && goroutine == 0 &&
-		    stack_memory_read(walk->memory, sp + layouts[index].old_sp, &old_sp) &&
+		if (stack_memory_read(walk->memory, sp + layouts[index].goroutine, &goroutine) &&
+		    goroutine == 0 && stack_memory_read(walk->memory, sp + layouts[index].old_sp, &old_sp) &&
 		    old_sp - sp - STACK_ALIGNMENT < room) {
 			registers_set(&walk->registers, REGISTER_SP, old_sp);
 			return true;
@@ -304,7 +304,13 @@ static struct module *follow(struct walk *walk, struct user_stack *stack)
 
 static struct module *walk_stack(const struct unwind_input *input, struct user_stack *stack)
 {
-	struct walk walk = { .input = input, .registers = input->registers, .memory = &input->memory, .is_scheduler = input->switched.kind == SWITCH_TO_SCHEDULER, .was_interrupted = true, };
+	struct walk walk = {
+		.input = input,
+		.registers = input->registers,
+		.memory = &input->memory,
+		.is_scheduler = input->switched.kind == SWITCH_TO_SCHEDULER,
+		.was_interrupted = true,
+	};
 
 	stack->count = 0;
 	stack->is_whole = false;

@@ -432,7 +432,9 @@ static void every_instruction_finds_its_caller(void **state)
 	assert_in_range(step_count, 100, MAX_STEPS);
 
 	for (size_t index = 0; index < step_count; index++) {
-		struct unwind_input input = { .space = &space, .registers = steps[index].registers, .memory = steps[index].memory };
+		struct unwind_input input = { .space = &space,
+					      .registers = steps[index].registers,
+					      .memory = steps[index].memory };
 
 		input.memory.bytes = steps[index].bytes;
 		unwind(&input, &walked);

@@ -52,7 +52,8 @@ static void trap_in_stub(void)
 
 	memcpy(&distance, jump + 2, sizeof(distance));
 	uint8_t *slot = jump + 6 + distance;
-	require(mprotect(slot - ((uintptr_t)slot & page_mask), PAGE_BYTES, PROT_READ | PROT_WRITE) == 0, "mprotect");
+	require(mprotect(slot - ((uintptr_t)slot & page_mask), PAGE_BYTES, PROT_READ | PROT_WRITE) == 0,
+		"mprotect");
 	memcpy(slot, &stub, sizeof(stub));
 #endif
 }
@@ -123,7 +124,9 @@ FRAME void end_with_call(void)
 /* Its page gets other permissions than those before it, and so a mapping of its own. */
 __attribute__((aligned(4096))) FRAME void split_text(void)
 {
-	void *page = (void *)((uintptr_t)split_text & ~(uintptr_t)(sysconf(_SC_PAGESIZE) - 1)); /* NOLINT(performance-no-int-to-ptr) */
+	void *page =
+		(void *)((uintptr_t)split_text &
+			 ~(uintptr_t)(sysconf(_SC_PAGESIZE) - 1)); /* NOLINT(performance-no-int-to-ptr) */
 
 	require(mprotect(page, PAGE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC) == 0, "mprotect");
 	stay();
