@@ -23,6 +23,7 @@ class Reporter(unittest.TestResult):
         self._file = file
         self._timeout = timeout
         self._output = None
+        self._succeeded = False
         self._started = time.monotonic()
         signal.signal(signal.SIGALRM, self._time_out)
 
@@ -31,6 +32,7 @@ class Reporter(unittest.TestResult):
 
     def startTest(self, test):
         super().startTest(test)
+        self._succeeded = False
         self._started = time.monotonic()
         self._output = sys.stdout = sys.stderr = io.StringIO()
         signal.alarm(self._timeout)
@@ -44,11 +46,16 @@ class Reporter(unittest.TestResult):
             self.write(test.id(), FAILED, "\n".join([*problems, self._output.getvalue()]))
         elif self.skipped:
             self.write(test.id(), SKIPPED, self.skipped[0][1])
-        else:
+        elif self._succeeded:
             self.write(test.id(), PASSED)
+        else:
+            self.write(test.id(), FAILED, f"it was interrupted\n{self._output.getvalue()}")
         for collected in (self.errors, self.failures, self.skipped, self.unexpectedSuccesses, self.expectedFailures):
             collected.clear()
         super().stopTest(test)
+
+    def addSuccess(self, test):
+        self._succeeded = True
 
     def addSubTest(self, test, subtest, err):
         super().addSubTest(test, subtest, err)
