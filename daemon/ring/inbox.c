@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/vector.h"
 #include "ring/slots.h"
+#include "ring/spe_sample.h"
 #include "thread.h"
 
 #define MAX_HOLD_NS (100 * NS_PER_MS)
@@ -117,9 +118,11 @@ static void count_as_lost(struct inbox *inbox, const struct batch *batch)
 	uint64_t gap_ns = 0;
 
 	BATCH_FOREACH(item, batch) {
+		const struct capture *capture = item_payload(item);
+
 		if (item->type == ITEM_CAPTURE)
-			ledger_lose(inbox->ledger, ((struct capture *)item_payload(item))->sessions,
-				    LOSS_QUEUE, 1);
+			ledger_lose(inbox->ledger, capture->sessions, LOSS_QUEUE,
+				    capture_sample_count(capture));
 		else
 			gap_ns = max_u64(gap_ns, item->time_ns);
 	}

@@ -47,11 +47,18 @@ void ledger_lose(struct ledger *ledger, uint64_t sessions, enum loss_reason reas
 	pthread_mutex_unlock(&ledger->mutex);
 }
 
-void ledger_deliver(struct ledger *ledger, uint64_t sessions, bool by_pass)
+void ledger_skip_packets(struct ledger *ledger, uint32_t slot, uint64_t count)
+{
+	pthread_mutex_lock(&ledger->mutex);
+	ledger->entries[slot].unknown_packets += count;
+	pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ledger_deliver(struct ledger *ledger, uint64_t sessions, uint64_t count, bool by_pass)
 {
 	pthread_mutex_lock(&ledger->mutex);
 	SLOT_FOREACH(slot, sessions) {
-		ledger->entries[slot].delivered++;
+		ledger->entries[slot].delivered += count;
 		ledger->entries[slot].delivered_by_pass += by_pass;
 	}
 	pthread_mutex_unlock(&ledger->mutex);

@@ -10,20 +10,21 @@
 #define LEDGER_NOTE_BYTES 320
 
 enum loss_reason {
-	LOSS_RING,        /* a kernel ring was full */
-	LOSS_THROTTLED,   /* the kernel paused an event that fired too often */
-	LOSS_QUEUE,       /* a queue in the daemon was full */
-	LOSS_WORKER,      /* the worker died or hung */
-	LOSS_SLOW_CLIENT, /* the client did not read */
+	LOSS_RING,            /* a kernel ring was full */
+	LOSS_THROTTLED,       /* the kernel paused an event that fired too often */
+	LOSS_QUEUE,           /* a queue in the daemon was full */
+	LOSS_WORKER,          /* the worker died or hung */
+	LOSS_SLOW_CLIENT,     /* the client did not read */
 	LOSS_UNCERTAIN_OWNER, /* an SPE record could not be tied to a thread */
-	LOSS_DAMAGED, /* an SPE record was cut off */
+	LOSS_DAMAGED,         /* an SPE record was cut off */
 	LOSS_REASONS,
 };
 
 struct ledger_entry {
 	uint64_t lost[LOSS_REASONS];
-	uint64_t delivered;         /* captures handed to the worker */
+	uint64_t delivered;         /* captures and SPE records handed to the worker */
 	uint64_t delivered_by_pass; /* of those */
+	uint64_t unknown_packets;   /* of SPE */
 	uint32_t note_count;
 	char notes[LEDGER_MAX_NOTES][LEDGER_NOTE_BYTES];
 };
@@ -35,7 +36,8 @@ void ledger_free(struct ledger *ledger);
 
 void ledger_reset(struct ledger *ledger, uint32_t slot);
 void ledger_lose(struct ledger *ledger, uint64_t sessions, enum loss_reason reason, uint64_t count);
-void ledger_deliver(struct ledger *ledger, uint64_t sessions, bool by_pass);
+void ledger_skip_packets(struct ledger *ledger, uint32_t slot, uint64_t count);
+void ledger_deliver(struct ledger *ledger, uint64_t sessions, uint64_t count, bool by_pass);
 
 /*
  * Adds a line to `quality.missing`: what is missing, why, and how to get it. A repeat is dropped. The

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/id_map.h"
-#include "decode/spe.h"
+#include "profile/spe.h"
 #include "ring/aux_ring.h"
 
 /* A record this close to a context switch is nobody's by its time alone. */

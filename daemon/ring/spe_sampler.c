@@ -117,9 +117,10 @@ static void note_flags(const struct spe_sampler *sampler, const struct aux_half 
 
 	if (half->flags & AUX_TRUNCATED) {
 		ledger_lose(ledger, session, LOSS_RING, 1);
-		ledger_note(ledger, session,
-			    "records while SPE paused, its buffer being full or late: lengthen the interval, or "
-			    "enlarge the buffer");
+		ledger_note(
+			ledger, session,
+			"records while SPE paused, its buffer being full or late: lengthen the interval, or "
+			"enlarge the buffer");
 	}
 	if (half->flags & AUX_COLLISION)
 		ledger_note(ledger, session,
@@ -147,7 +148,7 @@ static void hear(void *owners, const struct perf_event_header *record, const str
 
 static void decode_cpu(struct spe_sampler *sampler, struct spe_cpu *cpu)
 {
-	const uint64_t damaged_before = cpu->decoder.counts.resynchronisations;
+	const struct spe_decoder_counts before = cpu->decoder.counts;
 	const uint64_t session = slot_bit(sampler->config.slot);
 	struct aux_half half;
 
@@ -161,7 +162,9 @@ static void decode_cpu(struct spe_sampler *sampler, struct spe_cpu *cpu)
 	spe_owners_next_round(&cpu->owners, cpu->flushed_ns);
 	ledger_lose(sampler->config.ledger, session, LOSS_UNCERTAIN_OWNER, sampler->uncertain);
 	ledger_lose(sampler->config.ledger, session, LOSS_DAMAGED,
-		    cpu->decoder.counts.resynchronisations - damaged_before);
+		    cpu->decoder.counts.resynchronisations - before.resynchronisations);
+	ledger_skip_packets(sampler->config.ledger, sampler->config.slot,
+			    cpu->decoder.counts.unknown_packets - before.unknown_packets);
 }
 
 /* The router takes items in time order, so every ring must give up all that it has at each drain. */
@@ -176,7 +179,8 @@ static void collect(struct drain_source *source, struct batch *batch)
 			aux_ring_stop(cpu->ring);
 		else
 			aux_ring_flush(cpu->ring);
-		cpu->owners.has_gap |= aux_ring_update(cpu->ring, &(struct aux_listener){ hear, &cpu->owners }) > 0;
+		cpu->owners.has_gap |=
+			aux_ring_update(cpu->ring, &(struct aux_listener){ hear, &cpu->owners }) > 0;
 	}
 
 	spe_clock_advance(&sampler->clock, spe_clock_read());

@@ -114,9 +114,10 @@ static int read_common(const struct parameters *parameters, const struct peer *p
 		return r;
 
 	settings.client_pid = (uint32_t)peer->pid;
-	settings.contents.kernel_stack =
-		(contents & (1U << CONTENT_INDEX_KERNEL_STACK)) &&
-		(peer->privileged || config_current()->access.ordinary_kernel_frames);
+	const bool wants_kernel = contents & (1U << CONTENT_INDEX_KERNEL_STACK);
+	settings.kernel_withheld =
+		wants_kernel && !peer->privileged && !config_current()->access.ordinary_kernel_frames;
+	settings.contents.kernel_stack = wants_kernel && !settings.kernel_withheld;
 	settings.contents.user_stack = contents & (1U << CONTENT_INDEX_USER_STACK);
 	*ret = settings;
 	return 0;
@@ -157,13 +158,16 @@ static int read_spe(const struct parameters *parameters, const struct peer *peer
 {
 	const json_t *target = json_object_get(parameters->object, "target");
 
-	for (const char *const *name = PARAMETER_NAMES("frequency", "periodNs", "contents", "buffer"); *name; name++)
+	for (const char *const *name = PARAMETER_NAMES("frequency", "periodNs", "contents", "buffer"); *name;
+	     name++)
 		if (parameters_has(parameters, *name))
-			return error_invalid(error, *name, "%s does not go with SPE, which has settings of its own", *name);
+			return error_invalid(error, *name,
+					     "%s does not go with SPE, which has settings of its own", *name);
 
 	int r = profiler_read_spe(parameters, peer, sources, spe, error);
 	if (r == 0 && spe->mode != SPE_MODE_DECODED && !json_is_true(json_object_get(target, "all")))
-		return error_invalid(error, "target", "raw SPE bytes are of whole CPUs, so the target must be all");
+		return error_invalid(error, "target",
+				     "raw SPE bytes are of whole CPUs, so the target must be all");
 	return r;
 }
 
@@ -178,7 +182,8 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 	const bool has_spe = parameters_has(parameters, "spe");
 	unsigned kind = has_events ? OUTPUT_EVENT : has_spe ? OUTPUT_SPE : OUTPUT_WALL;
 
-	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu", "event", "spe"), &kind, error) < 0 ||
+	if (parameters_enum(parameters, "kind", PARAMETER_NAMES("wall", "cpu", "event", "spe"), &kind,
+			    error) < 0 ||
 	    parameters_integer(parameters, "frequency", INTEGER_RANGE(1, MAX_FREQUENCY), &frequency, error) <
 		    0 ||
 	    profiler_read_buffer_settings(parameters, &settings.buffer, error) < 0 ||

@@ -18,6 +18,7 @@ add_library(perfmond_session STATIC
   router.c
   routing.c
   session.c
+  session_output.c
   sessions.c
   settings.c
   summary.c

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "ring/slots.h"
+#include "ring/spe_sample.h"
 #include "session/jit_maps.h"
 
 #define MAX_OPEN_FILES 8192
@@ -169,7 +170,7 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 						 .sessions = capture->sessions & recipient->sessions };
 
 	if (recipient->outbox.queued_bytes > OUTBOX_FULL_BYTES) {
-		ledger_lose(courier->ledger, message.sessions, LOSS_QUEUE, 1);
+		ledger_lose(courier->ledger, message.sessions, LOSS_QUEUE, capture_sample_count(capture));
 		return;
 	}
 
@@ -185,7 +186,8 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 
 	outbox_push(&recipient->outbox, MESSAGE_CAPTURE, &message, sizeof(message), capture, capture->size,
 		    -1);
-	ledger_deliver(courier->ledger, message.sessions, capture->kind == CAPTURE_PASS);
+	ledger_deliver(courier->ledger, message.sessions, capture_sample_count(capture),
+		       capture->kind == CAPTURE_PASS);
 }
 
 static void send_forget(struct courier *courier, uint64_t workers, enum message_type type, uint64_t id,

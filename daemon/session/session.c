@@ -1,20 +1,12 @@
 #include "session/session.h"
-#include "session/lacks.h"
 
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "base/json.h"
 #include "ring/slots.h"
-#include "session/aux_tap.h"
-#include "session/backlog.h"
-#include "session/conduit.h"
-#include "session/feed.h"
-#include "session/sessions.h"
-#include "session/summary.h"
-#include "session/targets.h"
-#include "session/vigil.h"
+#include "session/lacks.h"
+#include "session/session_private.h"
 
 #define TICK_NS (250 * NS_PER_MS)
 #define RESYNC_INTERVAL_NS NS_PER_SECOND
@@ -23,92 +15,9 @@
 #define SNAPSHOT_MAX_PASSES 6
 #define SNAPSHOT_PAUSE_NS NS_PER_MS
 
-/* A pass that has been asked of the PET thread. Its ticket is 0 once it has been dealt with. */
-struct awaited_pass {
-	uint64_t ticket;
-	uint64_t asked_ns;
-};
-
-struct session {
-	struct conduit conduit;
-	struct session_member member;
-	struct sessions *sessions;
-	struct session_settings settings;
-	struct session_observer observer; /* zeroed on release */
-	enum session_state state;
-	enum end_reason end_reason;
-	bool holds_slot;
-	bool flush_withheld; /* since the last output, because the backlog was full */
-	bool output_over;    /* the last output has come, or never will */
-
-	struct feed feed;
-	struct aux_tap *tap;
-	struct vigil vigil;
-	sd_event_source *timer;
-	uint64_t tick_ns;
-
-	struct awaited_pass pass;   /* the one that the state waits for */
-	struct awaited_pass resync; /* after a loss */
-	uint64_t resynced_losses;
-	uint64_t sample_asked;   /* tickets of session_sample_now() */
-	uint64_t sample_flushed; /* its pass is done, and a flush sent */
-	uint64_t sample_done;
-
-	struct backlog backlog;
-	struct summary summary;
-	uint64_t cpu_base_ns;
-};
-
-static const char *const state_names[] = { "created", "starting", "running", "stopping", "stopped" };
-static const char *const end_names[] = { "duration", "stopped", "targetExited", "shutdown", "failed" };
-
 static void review_soon(struct session *session)
 {
 	sd_event_source_set_enabled(session->member.review, SD_EVENT_ONESHOT);
-}
-
-static uint64_t cpu_so_far_ns(struct session *session)
-{
-	return clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + worker_cpu_ns(session->conduit.seat.worker);
-}
-
-static void update_summary(struct session *session)
-{
-	if (session->feed.pet)
-		session->summary.passes = pet_status(session->feed.pet, session->feed.slot);
-	if (session->holds_slot)
-		ledger_read(session->sessions->engine->ledger, session->conduit.slot,
-			    &session->summary.ledger);
-	if (session->conduit.seat.worker)
-		session->summary.cpu_ns = saturating_sub(cpu_so_far_ns(session), session->cpu_base_ns);
-}
-
-static uint64_t elapsed_ns(const struct session *session, uint64_t time_ns)
-{
-	return session->conduit.start_ns ? saturating_sub(time_ns, session->conduit.start_ns) & INT64_MAX : 0;
-}
-
-static int push_header(struct session *session)
-{
-	if (session->settings.kind == OUTPUT_STACKS)
-		return 0;
-
-	json_t *header = summary_header(&session->settings, session->conduit.start_ns ?: clock_now_ns());
-	return backlog_push(&session->backlog, NULL, 0, json_pack("{s:o}", "header", header));
-}
-
-static int push_chunk(struct session *session, const char *members, size_t size, uint64_t time_ns, bool last)
-{
-	update_summary(session);
-	json_t *quality = summary_quality(&session->summary);
-
-	if (session->settings.kind == OUTPUT_STACKS)
-		return backlog_push(&session->backlog, members, size, json_pack("{s:o}", "quality", quality));
-	return backlog_push(&session->backlog, members, size,
-			    json_pack("{s:I, s:o, s:o, s:s*}", "elapsedNs",
-				      (json_int_t)elapsed_ns(session, time_ns), "quality", quality, "passes",
-				      summary_passes(&session->summary), "end",
-				      last ? end_names[session->end_reason] : NULL));
 }
 
 static struct awaited_pass ask_for_pass(struct session *session, uint32_t wishes)
@@ -160,8 +69,8 @@ static void on_output(struct conduit *conduit, const struct link_output *output)
 			    "single records past the first %d million or so, which are only summed",
 			    (int)(SPE_MAX_KEPT_RECORDS >> 20));
 
-	if (push_chunk(session, output->members, output->members_size, output->head->time_ns,
-		       output->head->last) < 0)
+	if (session_push_chunk(session, output->members, output->members_size, output->head->time_ns,
+			       output->head->last) < 0)
 		fail(session);
 	session->output_over |= output->head->last != 0;
 	if (conduit->unanswered == 0)
@@ -288,7 +197,7 @@ static void run_stopping(struct session *session)
 		return;
 
 	if (session->end_reason == END_FAILED && session->settings.kind != OUTPUT_STACKS)
-		push_chunk(session, NULL, 0, session->conduit.flushed_ns, true);
+		session_push_chunk(session, NULL, 0, session->conduit.flushed_ns, true);
 	cpu_buffers_finish(session->member.buffers);
 	let_go(session);
 	session->state = SESSION_STOPPED;
@@ -312,7 +221,7 @@ static void advance(struct session *session)
 	const uint64_t now_ns = clock_now_ns();
 	uint64_t wake_ns = UINT64_MAX;
 
-	update_summary(session);
+	session_update_summary(session);
 	if (session->state == SESSION_STARTING && is_served(session, &session->pass)) {
 		conduit_sweep(&session->conduit, 0);
 		session->state = SESSION_RUNNING;
@@ -403,7 +312,7 @@ void session_release(struct session *session)
 static int refuse_state(const struct session *session, const char *remedy, struct error *error)
 {
 	return error_set(error, -EBADFD, ERROR_WRONG_STATE, remedy, "session %u is %s", session_id(session),
-			 session->state == SESSION_CREATED ? "not yet started" : state_names[session->state]);
+			 session->state == SESSION_CREATED ? "not yet started" : session_state_name(session));
 }
 
 static int open_pipeline(struct session *session, struct error *error)
@@ -415,6 +324,10 @@ static int open_pipeline(struct session *session, struct error *error)
 		return r;
 
 	session->holds_slot = true;
+	if (session->settings.kernel_withheld)
+		ledger_note(sessions->engine->ledger, slot_bit(session->conduit.slot),
+			    "kernel frames: perfmond.conf has OrdinaryKernelFrames=no; ask as root, or join "
+			    "the privileged group");
 	r = conduit_open(&session->conduit, sessions->workers);
 	if (r < 0)
 		return error_set(error, r, ERROR_FAILED,
@@ -434,9 +347,9 @@ static int open_pipeline(struct session *session, struct error *error)
 			return r;
 	}
 
-	session->cpu_base_ns = cpu_so_far_ns(session);
+	session->cpu_base_ns = session_cpu_clock_ns(session);
 	session->pass.asked_ns = session->conduit.start_ns;
-	return push_header(session)
+	return session_push_header(session)
 		       ?: feed_open(&session->feed, sessions->engine, &session->settings,
 				    session->conduit.slot, &session->pass.ticket, error);
 }
@@ -469,8 +382,8 @@ void session_stop(struct session *session, enum end_reason reason)
 	vigil_deinit(&session->vigil);
 	review_soon(session);
 	if (session->state == SESSION_CREATED) {
-		if (push_header(session) == 0 && session->settings.kind != OUTPUT_STACKS)
-			push_chunk(session, NULL, 0, 0, true);
+		if (session_push_header(session) == 0 && session->settings.kind != OUTPUT_STACKS)
+			session_push_chunk(session, NULL, 0, 0, true);
 		cpu_buffers_finish(session->member.buffers);
 		session->state = SESSION_STOPPED;
 		return;
@@ -515,78 +428,4 @@ int session_sample_now(struct session *session, uint64_t *ret_ticket, struct err
 bool session_has_sampled(const struct session *session, uint64_t ticket)
 {
 	return session->sample_done >= ticket || session->state == SESSION_STOPPED;
-}
-
-uint32_t session_id(const struct session *session)
-{
-	return session->conduit.seat.session_id;
-}
-
-enum session_state session_state(const struct session *session)
-{
-	return session->state;
-}
-
-const struct session_settings *session_settings(const struct session *session)
-{
-	return &session->settings;
-}
-
-const struct pet_status *session_passes(const struct session *session)
-{
-	return &session->summary.passes;
-}
-
-struct cpu_buffers *session_buffers(const struct session *session)
-{
-	return session->member.buffers;
-}
-
-struct aux_tap *session_tap(const struct session *session)
-{
-	return session->tap;
-}
-
-const struct buffer *session_peek_chunk(const struct session *session, bool *ret_last)
-{
-	const struct backlog_chunk *chunk = session->backlog.first;
-
-	/* The header waits until sampling has begun, and the last chunk until the session has let go. */
-	if (!chunk || session->state == SESSION_STARTING ||
-	    (!chunk->next && session->output_over && session->state != SESSION_STOPPED))
-		return NULL;
-	*ret_last = !chunk->next && session->state == SESSION_STOPPED;
-	return &chunk->text;
-}
-
-void session_pop_chunk(struct session *session)
-{
-	backlog_pop(&session->backlog);
-}
-
-json_t *session_passes_to_json(struct session *session)
-{
-	update_summary(session);
-	return summary_passes(&session->summary);
-}
-
-json_t *session_to_json(struct session *session)
-{
-	const struct session_settings *settings = &session->settings;
-	const uint64_t until_ns = session->holds_slot ? clock_now_ns() : session->conduit.flushed_ns;
-	char target[TARGET_DESCRIPTION_BYTES];
-
-	target_describe(&settings->target, target);
-	/* clang-format off */
-	return json_pack("{s:I, s:I, s:I, s:s, s:s, s:o, s:I, s:I, s:o}",
-			 "id", (json_int_t)session_id(session),
-			 "uid", (json_int_t)settings->viewer.uid,
-			 "clientPid", (json_int_t)settings->client_pid,
-			 "state", state_names[session->state],
-			 "kind", summary_kind_name(settings->kind),
-			 "target", json_text(target),
-			 "periodNs", (json_int_t)settings->period_ns,
-			 "elapsedNs", (json_int_t)elapsed_ns(session, until_ns),
-			 "passes", session_passes_to_json(session));
-	/* clang-format on */
 }

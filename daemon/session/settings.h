@@ -34,8 +34,9 @@ struct session_settings {
 	uint64_t period_ns;
 	uint64_t duration_ns; /* 0: no limit */
 	bool suspend;
+	bool kernel_withheld;     /* it asked for kernel frames, which the configuration denies */
 	struct event_list events; /* OUTPUT_EVENT */
-	struct spe_settings spe; /* OUTPUT_SPE */
+	struct spe_settings spe;  /* OUTPUT_SPE */
 	struct claim *claim;      /* on their sources */
 };
 

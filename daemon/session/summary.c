@@ -9,9 +9,13 @@
 #include "session/timebases.h"
 
 static const char *const loss_names[LOSS_REASONS] = {
-	[LOSS_RING] = "ring",     [LOSS_THROTTLED] = "throttled",    [LOSS_QUEUE] = "queue",
-	[LOSS_WORKER] = "worker", [LOSS_SLOW_CLIENT] = "slowClient",
-	[LOSS_UNCERTAIN_OWNER] = "uncertainOwner", [LOSS_DAMAGED] = "damaged",
+	[LOSS_RING] = "ring",
+	[LOSS_THROTTLED] = "throttled",
+	[LOSS_QUEUE] = "queue",
+	[LOSS_WORKER] = "worker",
+	[LOSS_SLOW_CLIENT] = "slowClient",
+	[LOSS_UNCERTAIN_OWNER] = "uncertainOwner",
+	[LOSS_DAMAGED] = "damaged",
 };
 
 static const char *const method_names[] = {
@@ -27,7 +31,11 @@ static json_int_t number(uint64_t value)
 
 const char *summary_kind_name(enum output_kind kind)
 {
-	static const char *const names[] = { [OUTPUT_WALL] = "wall", [OUTPUT_CPU] = "cpu", [OUTPUT_EVENT] = "event", [OUTPUT_SPE] = "spe", [OUTPUT_STACKS] = "wall" };
+	static const char *const names[] = { [OUTPUT_WALL] = "wall",
+					     [OUTPUT_CPU] = "cpu",
+					     [OUTPUT_EVENT] = "event",
+					     [OUTPUT_SPE] = "spe",
+					     [OUTPUT_STACKS] = "wall" };
 
 	return names[kind];
 }
@@ -102,7 +110,12 @@ json_t *summary_header(const struct session_settings *settings, uint64_t start_n
 	/* clang-format on */
 }
 
-json_t *summary_quality(const struct summary *summary)
+static json_t *spe_number(enum output_kind kind, uint64_t value)
+{
+	return kind == OUTPUT_SPE ? json_integer(number(value)) : NULL;
+}
+
+json_t *summary_quality(const struct summary *summary, enum output_kind kind)
 {
 	json_t *reasons = json_object();
 	json_t *missing = json_array();
@@ -119,7 +132,7 @@ json_t *summary_quality(const struct summary *summary)
 		json_array_append_new(missing, json_text(summary->ledger.notes[i]));
 
 	/* clang-format off */
-	return json_pack("{s:I, s:I, s:o, s:I, s:I, s:I, s:I, s:f, s:o}",
+	return json_pack("{s:I, s:I, s:o, s:I, s:I, s:I, s:I, s:o*, s:o*, s:f, s:o}",
 			 "samples", number(summary->counts.samples),
 			 "lost", number(lost),
 			 "lostByReason", reasons,
@@ -127,6 +140,8 @@ json_t *summary_quality(const struct summary *summary)
 			 "unknownFrames", number(summary->counts.unknown_frames),
 			 "tornStacks", number(summary->counts.torn_stacks),
 			 "lateTicks", number(summary->passes.late_ticks),
+			 "unknownPackets", spe_number(kind, summary->ledger.unknown_packets),
+			 "resynchronisations", spe_number(kind, summary->ledger.lost[LOSS_DAMAGED]),
 			 "cpuSeconds", (double)summary->cpu_ns / NS_PER_SECOND,
 			 "missing", missing);
 	/* clang-format on */

@@ -19,5 +19,5 @@ struct summary {
 const char *summary_kind_name(enum output_kind kind);
 
 json_t *summary_header(const struct session_settings *settings, uint64_t start_ns);
-json_t *summary_quality(const struct summary *summary);
+json_t *summary_quality(const struct summary *summary, enum output_kind kind);
 json_t *summary_passes(const struct summary *summary);

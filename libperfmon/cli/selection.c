@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/input.h"
-#include "profile/spe_raw_reader.h"
+#include "decode/spe_raw_reader.h"
 
 int selection_take_option(const struct invocation *invocation, int option, const char *value,
 			  struct selection *selection)

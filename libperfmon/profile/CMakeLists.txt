@@ -1,5 +1,13 @@
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 
+# SPE packets alone. A recording holds its single records in that form.
+add_library(perfmon_spe STATIC
+  spe.c
+  spe_encode.c
+  spe_names.c
+)
+target_link_libraries(perfmon_spe PUBLIC perfmon_base)
+
 add_library(perfmon_profile STATIC
   account.c
   chunk.c
@@ -13,7 +21,6 @@ add_library(perfmon_profile STATIC
   spe_chunk_reader.c
   spe_chunk_writer.c
   spe_lines.c
-  spe_raw_reader.c
   spe_sums.c
   spe_tally.c
   writer.c)

@@ -1,7 +1,7 @@
 /* What a set of SPE records adds up to. Zeroed sums are those of no records. */
 #pragma once
 
-#include "decode/spe_names.h"
+#include "profile/spe_names.h"
 
 enum spe_sum {
 	SPE_SUM_RECORDS,

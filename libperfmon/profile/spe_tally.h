@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "decode/spe.h"
+#include "profile/spe.h"
 
 struct profile;
 struct spe_tally;

@@ -1,7 +1,7 @@
 /* A line of JSON for each SPE record, written while the input is read. */
 #include <inttypes.h>
 
-#include "decode/spe_names.h"
+#include "profile/spe_names.h"
 #include "profile/spe_tally.h"
 #include "views/export.h"
 

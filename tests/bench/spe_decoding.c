@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/buffer.h"
-#include "decode/spe.h"
+#include "profile/spe.h"
 
 #define ROUNDS 10
 

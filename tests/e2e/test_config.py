@@ -53,7 +53,9 @@ class Applying(WithFile):
         self.start_daemon("--config", self.write(f"[Access]\nPrivilegedGroup={BOB}\nOrdinaryKernelFrames=no"))
         pid = self.start_workload("alpha", uid=ALICE).pid
         for uid, expected in (ALICE, False), (BOB, True):
-            threads = self.stacks("-p", pid, uid=uid)["threads"]
+            snapshot = self.stacks("-p", pid, uid=uid)
+            threads = snapshot["threads"]
+            self.assertEqual("OrdinaryKernelFrames=no" in str(snapshot["quality"]["missing"]), not expected)
             self.assertEqual(any(frame["kernel"] for thread in threads for frame in thread["frames"]), expected)
             self.assertRegex(self.daemon.log, rf"uid {uid} \(pid \d+\) takes a snapshot of pid {pid} \(alpha\)")
 

@@ -202,6 +202,9 @@ class Spe(GuestCase):
                 self.assertEqual(sorted(int(row["virtualAddress"], 16) for row in self.records_of(profile)),
                                  [cpu + 1 << 32 | number for cpu in CPUS for number in range(written[cpu])])
                 self.assertEqual("damaged" in profile.quality["lostByReason"], bool(partial))
+                self.assertEqual(profile.quality["resynchronisations"],
+                                 profile.quality["lostByReason"].get("damaged", 0))
+                self.assertEqual(profile.quality["unknownPackets"], 0)
                 self.assertEqual("still following" in str(profile.quality["missing"]), bool(partial))
 
     def test_false_sharing_is_found_and_filters_apply(self):

@@ -173,6 +173,22 @@ static void test_what_does_not_fit_in_the_inbox_is_counted(void **state)
 	assert_int_equal(entry.lost[LOSS_QUEUE], 2);
 }
 
+static void test_a_lost_run_of_spe_records_counts_each(void **state)
+{
+	const struct fixture *fixture = *state;
+	struct batch batch = { 0 };
+	struct ledger_entry entry;
+
+	for (int i = 0; i < 3; i++)
+		submit(fixture->inbox, 1, INBOX_MAX_BYTES / 3 - 1024);
+	struct capture *run = batch_add(&batch, ITEM_CAPTURE, 1, 8192);
+	assert_non_null(run);
+	*run = (struct capture){ .size = 8192, .sessions = 1 << 3, .flags = CAPTURE_SPE_RUN, .weight = 70 };
+	inbox_submit(fixture->inbox, &batch);
+	ledger_read(fixture->ledger, 3, &entry);
+	assert_int_equal(entry.lost[LOSS_QUEUE], 70);
+}
+
 static void test_a_dithered_clock_keeps_its_average_rate(void **state)
 {
 	const uint64_t period_ns = 10 * NS_PER_MS;
@@ -221,6 +237,8 @@ int main(void)
 		cmocka_unit_test_setup_teardown(test_a_pass_holds_the_horizon_back_but_not_for_long,
 						make_inbox, free_inbox),
 		cmocka_unit_test_setup_teardown(test_what_does_not_fit_in_the_inbox_is_counted, make_inbox,
+						free_inbox),
+		cmocka_unit_test_setup_teardown(test_a_lost_run_of_spe_records_counts_each, make_inbox,
 						free_inbox),
 		cmocka_unit_test(test_a_dithered_clock_keeps_its_average_rate),
 		cmocka_unit_test(test_cpu_lists),

@@ -1,4 +1,4 @@
-#include "decode/spe_names.h"
+#include "profile/spe_names.h"
 
 #include "base/arithmetic.h"
 

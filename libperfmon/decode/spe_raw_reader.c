@@ -1,4 +1,4 @@
-#include "profile/spe_raw_reader.h"
+#include "decode/spe_raw_reader.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,7 +21,8 @@ static const char first_chunk[] =
 	"\"events\":[{\"name\":\"arm_spe\",\"unit\":\"count\"}]},"
 	"\"modules\":[],\"frames\":[{},{}],\"stacks\":{\"parent\":[-1,-1],\"frame\":[0,1]},"
 	"\"processes\":[{\"id\":0,\"pid\":0,\"name\":\"[unknown]\"}],"
-	"\"quality\":{\"missing\":[\"names of code and threads, which raw packets do not hold\"]}}";
+	"\"quality\":{\"imported\":true,"
+	"\"missing\":[\"names of code and threads, which raw packets do not hold\"]}}";
 
 struct raw_reader {
 	struct profile *profile;

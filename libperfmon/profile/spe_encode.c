@@ -1,5 +1,5 @@
-#include "decode/spe.h"
-#include "decode/spe_packets.h"
+#include "profile/spe.h"
+#include "profile/spe_packets.h"
 
 static uint8_t *put(uint8_t *at, unsigned header, uint64_t payload)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "decode/spe.h"
+#include "profile/spe.h"
 
 /* Where a load's data came from. */
 enum spe_source {

@@ -4,13 +4,13 @@
  * searches byte by byte for a PC packet or a record's end. From there it is on trial until a record with a PC
  * is complete.
  */
-#include "decode/spe.h"
+#include "profile/spe.h"
 
 #include <endian.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "decode/spe_packets.h"
+#include "profile/spe_packets.h"
 
 #define HOT static inline __attribute__((always_inline))
 
