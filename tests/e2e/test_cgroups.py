@@ -40,6 +40,25 @@ class WithBpf(KnownAnswers):
         for path, uid, member in (f"/{self.cgroup.name}/inner", None, omega), (self.cgroup.name, ALICE, alpha):
             self.assertEqual({row["pid"] for row in self.stacks("--cgroup", path, uid=uid)["threads"]}, {member.pid})
 
+    def test_processes_carry_their_unit_and_container(self):
+        container = "0123456789abcdef" * 4
+        scope = self.cgroup / "inner" / f"docker-{container}.scope"
+        scope.mkdir()
+        self.addCleanup(scope.rmdir)
+        place = {"cgroup": f"/{self.cgroup.name}/inner/{scope.name}", "unit": scope.name, "containerId": container}
+
+        alpha = self.start_in(scope, "alpha", ALICE)
+        [row] = self.stacks("-p", alpha.pid)["processes"]
+        self.assertEqual(row, row | place | {"pid": alpha.pid})
+        self.assertTrue(row["commandLine"][0].endswith("alpha"))
+        if self.options:
+            return
+
+        script = f"echo $$ >{scope}/cgroup.procs; for i in 1 2 3; do /bin/true $i; done"
+        rows = [row for row in self.record("--", "sh", "-c", script).report["processes"] if row["name"] == "true"]
+        self.assertEqual([row["commandLine"] for row in rows], [["/bin/true", number] for number in "123"])
+        self.assertEqual(rows, [row | place for row in rows])
+
     def test_a_sleeper_that_is_moved_in(self):
         recording = self.start_recording(target={"cgroup": self.cgroup.name})
         sleepers = self.start_in(self.cgroup, "sleepers", ALICE)
