@@ -1,6 +1,8 @@
 add_library(perfmon_views STATIC
   counts.c
   export.c
+  flame.c
+  flame_svg.c
   folded.c
   gist.c
   groups.c
