@@ -8,12 +8,13 @@
 #include "bpf/capture.h"
 
 enum item_type {
-	ITEM_CAPTURE, /* struct capture and its stacks */
-	ITEM_MAPPING, /* struct item_mapping */
-	ITEM_FORK,    /* struct item_process: a new process, never a thread */
-	ITEM_EXEC,    /* struct item_process */
-	ITEM_GAP,     /* no payload: some of the three above may have been lost before this */
-	ITEM_COMMAND, /* from the event loop; the router defines it */
+	ITEM_CAPTURE,     /* struct capture and its stacks */
+	ITEM_MAPPING,     /* struct item_mapping */
+	ITEM_FORK,        /* struct item_process: a new process, never a thread */
+	ITEM_EXEC,        /* struct item_process */
+	ITEM_GAP,         /* no payload: some of the three above may have been lost before this */
+	ITEM_KERNEL_CODE, /* struct item_kernel_code */
+	ITEM_COMMAND,     /* from the event loop; the router defines it */
 };
 
 /* Followed by its payload. */
@@ -33,6 +34,13 @@ struct item_mapping {
 	uint32_t pid;
 	uint32_t reserved;
 	char path[];
+};
+
+/* Code that the kernel has generated, or with an empty name, has freed. */
+struct item_kernel_code {
+	uint64_t start;
+	uint64_t end;
+	char name[];
 };
 
 struct item_process {

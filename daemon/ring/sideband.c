@@ -26,9 +26,17 @@ struct fork_record {
 	uint32_t pid, parent_pid, tid, parent_tid;
 };
 
+struct ksymbol_record {
+	struct perf_event_header header;
+	uint64_t start;
+	uint32_t size;
+	uint16_t type, flags;
+	char name[];
+};
+
 void sideband_enable(struct perf_event_attr *attr)
 {
-	attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
+	attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = attr->ksymbol = 1;
 	attr->sample_id_all = attr->use_clockid = 1;
 	attr->clockid = CLOCK_MONOTONIC;
 }
@@ -80,9 +88,30 @@ static void translate_fork(const struct fork_record *record, uint64_t time_ns, s
 		*process = (struct item_process){ .pid = record->pid, .parent_pid = record->parent_pid };
 }
 
+static void translate_kernel_code(const struct ksymbol_record *record, uint64_t time_ns, struct batch *batch)
+{
+	const size_t length = record->flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER
+				      ? 0
+				      : strnlen(record->name, record->header.size - sizeof(*record));
+	struct item_kernel_code *code =
+		batch_add(batch, ITEM_KERNEL_CODE, time_ns, sizeof(*code) + length + 1);
+	if (!code)
+		return;
+
+	*code = (struct item_kernel_code){ .start = record->start, .end = record->start + record->size };
+	memcpy(code->name, record->name, length);
+	code->name[length] = '\0';
+}
+
 void sideband_translate(const struct perf_event_header *record, uint64_t sample_type, struct batch *batch)
 {
-	/* All three start with the pid, which is 0 for a process outside the namespace. */
+	if (record->type == PERF_RECORD_KSYMBOL && record->size >= sizeof(struct ksymbol_record)) {
+		translate_kernel_code((const struct ksymbol_record *)record,
+				      record_time_ns(record, sample_type), batch);
+		return;
+	}
+
+	/* The other three start with the pid, which is 0 for a process outside the namespace. */
 	if (record->size < sizeof(struct fork_record) || ((const struct fork_record *)record)->pid == 0)
 		return;
 

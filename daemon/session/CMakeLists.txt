@@ -7,6 +7,7 @@ add_library(perfmond_session STATIC
   jit_maps.c
   lacks.c
   courier.c
+  kernel_code.c
   cpu_buffers.c
   engine.c
   feed.c

@@ -6,10 +6,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "pulse.h"
 #include "ring/slots.h"
+#include "session/kernel_code.h"
 #include "session/routing.h"
 #include "thread.h"
-#include "pulse.h"
 
 #define TIDY_INTERVAL_MS 500
 
@@ -191,9 +192,14 @@ static void handle_send(struct router *router, struct command *command, uint64_t
 	struct courier *courier = &router->routing.courier;
 
 	(void)time_ns;
-	if (courier->attached & slot_bit(command->worker))
-		outbox_push(&courier->recipients[command->worker].outbox, command->type, command->message,
-			    command->message_bytes, NULL, 0, -1);
+	if (!(courier->attached & slot_bit(command->worker)))
+		return;
+
+	/* Between sessions no ring reports changes. */
+	if (command->type == MESSAGE_BEGIN)
+		kernel_code_send_all(courier, command->worker);
+	outbox_push(&courier->recipients[command->worker].outbox, command->type, command->message,
+		    command->message_bytes, NULL, 0, -1);
 }
 
 int router_send(struct router *router, uint32_t worker, enum message_type type, const void *head,
@@ -209,7 +215,7 @@ static void handle_item(void *context, struct item *item)
 	struct courier *courier = &router->routing.courier;
 	void *payload = item_payload(item);
 
-	if (!router->routing.routed && item->type != ITEM_COMMAND)
+	if (!router->routing.routed && item->type != ITEM_COMMAND && item->type != ITEM_KERNEL_CODE)
 		return;
 
 	switch ((enum item_type)item->type) {
@@ -228,6 +234,11 @@ static void handle_item(void *context, struct item *item)
 		break;
 	case ITEM_GAP:
 		processes_distrust(&courier->processes);
+		SLOT_FOREACH(worker, courier->attached)
+			kernel_code_send_all(courier, worker);
+		break;
+	case ITEM_KERNEL_CODE:
+		kernel_code_send_change(courier, payload);
 		break;
 	case ITEM_COMMAND:
 		((struct command *)payload)->handle(router, payload, item->time_ns);

@@ -31,6 +31,7 @@ enum message_type {
 	MESSAGE_BEGIN,
 	MESSAGE_SWEEP,
 	MESSAGE_FLUSH,
+	MESSAGE_KERNEL_CODE,
 
 	/* From the worker. */
 	MESSAGE_OUTPUT,
@@ -40,6 +41,13 @@ enum message_type {
 struct message {
 	uint32_t size; /* of the whole message, with its padding */
 	uint32_t type; /* enum message_type */
+};
+
+/* Followed by the name of the generated code that lies there, and a NUL. An empty name: there is none. */
+struct message_kernel_code {
+	struct message message;
+	uint64_t start;
+	uint64_t end;
 };
 
 /* Ids of files and processes are never 0, and never used again. */

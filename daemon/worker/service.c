@@ -59,6 +59,19 @@ static int on_kernel_symbols(struct service *service, struct cursor *message)
 	return fd < 0 ? fd : tracer_set_kernel_symbols(&service->tracer, fd);
 }
 
+static int on_kernel_code(struct service *service, struct cursor *message)
+{
+	struct message_kernel_code code;
+
+	cursor_read(message, &code, sizeof(code));
+	const char *name = cursor_string(message);
+	if (!name)
+		return -EBADMSG;
+
+	tracer_set_kernel_code(&service->tracer, code.start, code.end, name);
+	return 0;
+}
+
 static int on_file(struct service *service, struct cursor *message)
 {
 	struct message_file file;
@@ -208,6 +221,7 @@ static int handle_messages(struct service *service)
 {
 	static int (*const handlers[])(struct service *, struct cursor *) = {
 		[MESSAGE_KERNEL_SYMBOLS] = on_kernel_symbols,
+		[MESSAGE_KERNEL_CODE] = on_kernel_code,
 		[MESSAGE_FILE] = on_file,
 		[MESSAGE_FORGET_FILE] = on_forget_file,
 		[MESSAGE_PROCESS] = on_process,

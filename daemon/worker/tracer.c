@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 
 #define MAX_CACHED_ADDRESSES (1 << 18)
+#define MAX_KERNEL_NAMES (1 << 20)
 
 /* What a cached address holds, beside the index of its name. */
 #define IS_OWN_HOOK (UINT64_C(1) << 32)
@@ -14,6 +15,7 @@ void tracer_deinit(struct tracer *tracer)
 {
 	kernel_symbols_free(MOVE(tracer->symbols));
 	interner_deinit(&tracer->kernel_names);
+	address_space_deinit(&tracer->generated_code);
 	runtime_frames_deinit(&tracer->trace.runtime);
 	id_map_deinit(&tracer->names_by_address);
 }
@@ -43,8 +45,28 @@ static int intern_name(struct tracer *tracer, const char *name, uint64_t *ret)
 	return 0;
 }
 
+void tracer_set_kernel_code(struct tracer *tracer, uint64_t start, uint64_t end, const char *name)
+{
+	struct mapping mapping = { .start = start, .end = end };
+	uint64_t index;
+
+	if (name[0] != '\0' && interner_count(&tracer->kernel_names) < MAX_KERNEL_NAMES &&
+	    intern_name(tracer, name, &index) == 0)
+		mapping.file = (void *)(uintptr_t)(index + 1); /* NOLINT(performance-no-int-to-ptr) */
+
+	/* No names are better than outdated ones. */
+	if (start < end && address_space_map(&tracer->generated_code, &mapping) < 0)
+		address_space_deinit(&tracer->generated_code);
+}
+
 static int name_address(struct tracer *tracer, uint64_t address, uint64_t *ret)
 {
+	const struct mapping *generated = address_space_find(&tracer->generated_code, address);
+	if (generated && generated->file) {
+		*ret = (uintptr_t)generated->file - 1;
+		return 0;
+	}
+
 	struct id_map_entry *entry = id_map_find(&tracer->names_by_address, address);
 	if (entry) {
 		*ret = entry->number;

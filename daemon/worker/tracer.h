@@ -25,6 +25,7 @@ struct tracer {
 	struct kernel_symbols *symbols;
 	struct interner kernel_names;
 	struct id_map names_by_address;
+	struct address_space generated_code; /* a mapping's file is the index of its name plus one, or NULL */
 	struct trace trace;
 };
 
@@ -32,6 +33,9 @@ void tracer_deinit(struct tracer *tracer);
 
 /* Takes a descriptor of /proc/kallsyms. */
 int tracer_set_kernel_symbols(struct tracer *tracer, int fd);
+
+/* Names code that the kernel generated, such as a BPF program. An empty name forgets the range. */
+void tracer_set_kernel_code(struct tracer *tracer, uint64_t start, uint64_t end, const char *name);
 
 /* Fills `tracer->trace` with one frame, that of the instruction at `address`. Returns 0 or -ENOMEM. */
 int tracer_name_instruction(struct tracer *tracer, const struct catalog_process *process, uint64_t address,

@@ -98,7 +98,7 @@ static bool parse_line(struct kernel_symbols *symbols, char *line)
 		uint32_t owner;
 
 		*owner_name++ = '\0';
-		/* BPF programs come and go at the same addresses, so their names would not stay true. */
+		/* BPF programs come and go, with unlisted code between them. The daemon tells of those. */
 		if (strcmp(owner_name, "[bpf]") == 0)
 			return true;
 		return interner_add(&symbols->owners, owner_name, strlen(owner_name), &owner) >= 0 &&

@@ -23,7 +23,8 @@ SECONDS = 2
 CPU_FREQUENCY = 499
 PERF_FREQUENCY = 199
 
-ROOT_NAME = re.compile(r"_start|_dl_start_user|_*(GI___)?clone3?|runtime\.(goexit|mstart|mcall|morestack|rt0_go)(\.abi0)?")
+# The C library's own start-up code counts, since it keeps no frame pointers and would stop perf one frame short.
+ROOT_NAME = re.compile(r"__libc_start_call_main|start_thread|_start|_dl_start_user|_*(GI___)?clone3?|runtime\.(goexit|mstart|mcall|morestack|rt0_go)(\.abi0)?")
 # What a stripped program's `_start`, which has no name, calls.
 FIRST_CALLEE = re.compile(r"__libc_start_main(_impl)?(@.*)?")
 # A thread with no user side: one that is exiting, or between two images.
@@ -42,7 +43,7 @@ def name_in_libc(frame):
 
 
 def reaches_root(frames):
-    """Judges names, root first, by the root frame alone. No tool's own mark counts for it."""
+    """Judges names, root first, by the root frame alone. Our own mark can only count against us."""
     if not frames:
         return False
     if KERNEL_ROOT.fullmatch(frames[0]):
@@ -58,7 +59,7 @@ def share(weights):
 def ours(case, pids, *options):
     weights = collections.Counter()
     for line in case.record("-p", pids, "-d", f"{SECONDS}s", *options).folded.lines:
-        weights[line.frames] += line.weight
+        weights[("[truncated]",) * line.truncated + line.frames] += line.weight
     missed = collections.Counter({frames: weight for frames, weight in weights.items() if not reaches_root(frames)})
     if share(weights) < 0.99:
         for frames, weight in missed.most_common(5):

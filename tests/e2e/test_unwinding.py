@@ -91,6 +91,15 @@ class Places(Unwinding):
         if platform.machine() == "x86_64":
             self.assertMostly(stacks.under("read_clock", "clock_gettime", "clock_gettime"), stacks, 0.3)
 
+    def test_bpf_programs_are_named(self):
+        """Each pass runs the sampler's own programs, on a thread of the daemon."""
+        crowd = self.start_workload("crowd", 1000, 10)
+        passes = self.start_recording(target={"pids": [crowd.pid]}, frequency=999)
+        stacks = self.record("-p", self.daemon.pid, "--cpu", "-F", 4999, "-d", "1s").folded
+        passes.stop()
+        named = stacks.where(lambda line: any(re.match("bpf_prog_[0-9a-f]{16}_", frame) for frame in line.frames))
+        self.assertGreater(named.weight, 0, stacks)
+
     def test_libraries_come_and_go(self):
         words = []
         for name in "first_work", "other_work":
