@@ -154,7 +154,7 @@ void jit_maps_offer(struct courier *courier, uint32_t worker, struct process *pr
 	const uint64_t bit = slot_bit(worker);
 	struct stat status = { 0 };
 
-	if (capture->time_ns < jit->next_ns && (jit->looked_for & bit))
+	if (capture->time_ns < jit->next_ns && (jit->has_hung || (jit->looked_for & bit)))
 		return;
 	if (capture->time_ns >= jit->next_ns) {
 		jit->looked_for = 0;
@@ -166,13 +166,14 @@ void jit_maps_offer(struct courier *courier, uint32_t worker, struct process *pr
 
 	jit->has_tried = true;
 	AUTO(fd_close) int fd = open_map(&courier->opener, process, capture, &status);
+	jit->has_hung = fd == -ETIMEDOUT;
 	if (fd == -ENOENT) {
 		/* A runtime writes its map early, if at all. */
 		jit->misses += jit->misses < RECHECK_INTERVAL_NS / SEARCH_INTERVAL_NS;
 		jit->next_ns = capture->time_ns + jit->misses * SEARCH_INTERVAL_NS;
 		return;
 	}
-	if (fd == -ETIMEDOUT)
+	if (jit->has_hung)
 		jit->next_ns = capture->time_ns + HANG_PENALTY_NS;
 
 	const char *reason = objection(fd, &status, process);

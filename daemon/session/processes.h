@@ -54,6 +54,7 @@ struct process {
 		uint64_t sent_to;
 		uint32_t misses;
 		bool has_tried;
+		bool has_hung;
 	} jit;
 
 	/* Masks of sessions. */

@@ -151,6 +151,8 @@ static void handle_unroute(struct router *router, struct command *command, uint6
 		PROCESS_FOREACH(process, entry) {
 			process->wanted &= others;
 			process->held &= others;
+			/* The next session may have asked for a map to be written. */
+			process->jit.looked_for = 0;
 		}
 	}
 
