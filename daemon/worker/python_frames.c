@@ -200,7 +200,8 @@ int python_frames_add(struct runtime_frames *frames, struct cursor copy, struct 
 			return -ENOMEM;
 
 		const struct id_map_entry *known = id_map_find(&reading.codes_by_address, frame.code);
-		if (!known || !find_holder(stack, frame.activation, &depth))
+		if (!known || known->number >= reading.codes.count ||
+		    !find_holder(stack, frame.activation, &depth))
 			return 0;
 		if (depth == 0 && is_in_prologue(stack->sites[0]))
 			continue;
