@@ -2,10 +2,14 @@
 
 #include <inttypes.h>
 
+#include "profile/spe_tally.h"
+
 #define FLUSH_BYTES ((size_t)64 << 10)
 
 struct record_stream {
 	const struct export_format *format;
+	const struct account_filter *filter;
+	const struct profile *profile; /* as far as it has been read */
 	struct output_file *file;
 	struct buffer text;
 	uint64_t records;
@@ -22,6 +26,24 @@ static int flush(struct record_stream *stream)
 	return stream->status;
 }
 
+static bool is_selected(const struct record_stream *stream, const struct spe_origin *origin)
+{
+	const struct profile *profile = stream->profile;
+
+	if (!filter_narrows(stream->filter))
+		return true;
+	/* The refusal of a time range comes only after the reading. */
+	if (filter_has_range(stream->filter) || !filter_takes_state(stream->filter, PROFILE_RUNNING) ||
+	    origin->thread >= profile->threads.count ||
+	    !filter_takes_thread(stream->filter, profile, origin->thread))
+		return false;
+	for (int32_t node = origin->stack; node >= 0 && (size_t)node < profile->nodes.count;
+	     node = profile->nodes.items[node].parent)
+		if (filter_takes_frame(stream->filter, profile, profile->nodes.items[node].frame))
+			return true;
+	return stream->filter->functions.count == 0;
+}
+
 /* A failure to write is kept for later: the reader would report it as a flaw of the input. */
 static int take(const struct spe_record *record, const struct spe_origin *origin, void *context)
 {
@@ -30,6 +52,8 @@ static int take(const struct spe_record *record, const struct spe_origin *origin
 	if (stream->status < 0)
 		return 0;
 	stream->records++;
+	if (!is_selected(stream, origin))
+		return 0;
 	stream->format->append_spe_record(&stream->text, record, origin);
 	if (!stream->format->write_spe && stream->text.size >= FLUSH_BYTES)
 		flush(stream);
@@ -58,10 +82,11 @@ static int finish(struct record_stream *stream, const struct profile *profile, c
 int record_stream_export(const struct export_format *format, const struct selection *selection,
 			 const char *input, struct output_file *file)
 {
-	struct record_stream stream = { .format = format, .file = file };
+	struct record_stream stream = { .format = format, .filter = &selection->filter, .file = file };
 	AUTO(profile_deinit) struct profile profile = { .spe_listener = { take, &stream } };
 	AUTO(account_deinit) struct account account = { 0 };
 
+	stream.profile = &profile;
 	int status = selection_load(selection, input, &profile, &account);
 	if (status == EXIT_SUCCESS && (stream.status < 0 || finish(&stream, &profile, &account) < 0 ||
 				       output_file_commit(file, &stream.error) < 0))

@@ -5,9 +5,60 @@
 #include "cli/input.h"
 #include "decode/spe_raw_reader.h"
 
+static int take_pattern(const struct invocation *invocation, const char *value,
+			struct filter_patterns *patterns)
+{
+	if (patterns->count == FILTER_MAX_PATTERNS)
+		return cli_wrong_call(invocation, "a filter can be given at most %d times",
+				      FILTER_MAX_PATTERNS);
+	patterns->items[patterns->count++] = value;
+	return CLI_CONTINUE;
+}
+
+static int take_states(const struct invocation *invocation, const char *value, unsigned *states)
+{
+	for (const char *word = value;; word++) {
+		size_t length = strcspn(word, ",");
+		enum profile_state state = 0;
+
+		while (state < PROFILE_LIVE_STATES &&
+		       (strlen(profile_state_name(state)) != length ||
+			strncasecmp(word, profile_state_name(state), length) != 0))
+			state++;
+		if (state == PROFILE_LIVE_STATES)
+			return cli_wrong_call(invocation,
+					      "--state takes running, runnable or blocked, not '%s'", value);
+		*states |= 1U << state;
+		word += length;
+		if (!*word)
+			return CLI_CONTINUE;
+	}
+}
+
+static int take_time(const struct invocation *invocation, int option, const char *value,
+		     struct account_filter *filter)
+{
+	if (!arguments_duration(value, option == OPTION_FROM ? &filter->from_ns : &filter->to_ns))
+		return cli_wrong_call(invocation, "--from and --to take a time such as 1.5s, not '%s'",
+				      value);
+	if ((option == OPTION_TO || filter->to_ns > 0) && filter->to_ns <= filter->from_ns)
+		return cli_wrong_call(invocation, "--to must be later than --from, and than the start");
+	return CLI_CONTINUE;
+}
+
 int selection_take_option(const struct invocation *invocation, int option, const char *value,
 			  struct selection *selection)
 {
+	if (option == 'p')
+		return take_pattern(invocation, value, &selection->filter.processes);
+	if (option == 't')
+		return take_pattern(invocation, value, &selection->filter.threads);
+	if (option == OPTION_FUNCTION)
+		return take_pattern(invocation, value, &selection->filter.functions);
+	if (option == OPTION_STATE)
+		return take_states(invocation, value, &selection->filter.states);
+	if (option == OPTION_FROM || option == OPTION_TO)
+		return take_time(invocation, option, value, &selection->filter);
 	if (option == OPTION_MIDR) {
 		char *end = NULL;
 
@@ -31,10 +82,19 @@ static int refuse_event(const struct profile *profile, const char *name)
 			names.size ? buffer_text(&names) : "none");
 }
 
+static bool is_empty(const struct account *account)
+{
+	for (size_t thread = 0; thread < account->thread_count; thread++)
+		for (size_t state = 0; state < PROFILE_LIVE_STATES; state++)
+			if (account->threads[thread].parts[state].evidence.count > 0)
+				return false;
+	return true;
+}
+
 int selection_load(const struct selection *selection, const char *path, struct profile *profile,
 		   struct account *account)
 {
-	struct account_filter filter = { 0 };
+	struct account_filter filter = selection->filter;
 	struct error error;
 
 	if (spe_is_raw_path(path)) {
@@ -48,5 +108,13 @@ int selection_load(const struct selection *selection, const char *path, struct p
 	filter.event = selection->event ? profile_find_event(profile, selection->event) : 0;
 	if (filter.event == PROFILE_NONE)
 		return refuse_event(profile, selection->event);
-	return account_build(account, profile, &filter) < 0 ? cli_fail("out of memory") : EXIT_SUCCESS;
+	if (profile->spe && filter_has_range(&filter))
+		return cli_fail("%s: SPE records are summed over the whole recording, so --from and --to do "
+				"not apply",
+				path);
+	if (account_build(account, profile, &filter) < 0)
+		return cli_fail("out of memory");
+	if (filter_narrows(&filter) && is_empty(account))
+		cli_note("warning: %s: nothing matches the filters", path);
+	return EXIT_SUCCESS;
 }

@@ -5,18 +5,31 @@
 
 /* clang-format off */
 #define SELECTION_OPTIONS \
+	{ "process", required_argument, NULL, 'p' }, \
+	{ "thread", required_argument, NULL, 't' }, \
+	{ "state", required_argument, NULL, OPTION_STATE }, \
+	{ "function", required_argument, NULL, OPTION_FUNCTION }, \
+	{ "from", required_argument, NULL, OPTION_FROM }, \
+	{ "to", required_argument, NULL, OPTION_TO }, \
 	{ "event", required_argument, NULL, 'e' }, \
 	{ "midr", required_argument, NULL, OPTION_MIDR }
 /* clang-format on */
 
-#define SELECTION_HELP                                                               \
-	"  -e, --event NAME      of a recording with several (default: its first)\n" \
+#define SELECTION_HELP                                                                                   \
+	"  -p, --process NAME    only these processes: a name, a pattern such as 'php*', or PID[,PID]\n" \
+	"  -t, --thread NAME     only these threads: a name, a pattern, or TID[,TID]\n"                  \
+	"      --state STATE     only running, runnable or blocked time, or a list of them\n"            \
+	"      --function NAME   only stacks that hold this function: a name or a pattern\n"             \
+	"      --from TIME       only from this long after the start, such as 1.5s\n"                    \
+	"      --to TIME         only up to this long after the start\n"                                 \
+	"  -e, --event NAME      of a recording with several (default: its first)\n"                     \
 	"      --midr HEX        the CPU model of a raw *.spe file, which names its data sources\n"
 
 /* A zeroed selection is everything. */
 struct selection {
 	const char *event;
 	uint64_t midr;
+	struct account_filter filter; /* but for its event */
 };
 
 /* Takes one of SELECTION_OPTIONS. Returns CLI_CONTINUE or the exit status. */

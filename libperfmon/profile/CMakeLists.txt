@@ -13,8 +13,10 @@ add_library(perfmon_profile STATIC
   chunk.c
   chunk_columns.c
   chunk_rows.c
+  filter.c
   json_scan.c
   life.c
+  narrowing.c
   output_file.c
   profile.c
   reader.c

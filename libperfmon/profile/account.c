@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/id_map.h"
 #include "profile/life.h"
+#include "profile/narrowing.h"
 #include "profile/spe_tally.h"
 
 /* A part this short is likely to be missed by the sampler, so those that were seen stand for the rest. */
@@ -92,7 +93,7 @@ static int settle_sightings(struct builder *builder, struct evidence_set *owners
 	return 0;
 }
 
-static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
+static int gather_own(struct builder *builder)
 {
 	const struct profile *profile = builder->profile;
 	struct account *account = builder->account;
@@ -105,7 +106,8 @@ static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
 		struct account_part *part = &account->threads[sample->thread].parts[PROFILE_RUNNING];
 
 		if (profile->events.items[sample->event].name !=
-		    profile->events.items[account->filter.event].name)
+			    profile->events.items[account->filter.event].name ||
+		    !filter_takes_time(&account->filter, sample->time_ns))
 			continue;
 		if (profile_weighs_counts(profile))
 			part->amount = saturating_add(part->amount, sample->weight);
@@ -118,7 +120,8 @@ static int gather_own(struct builder *builder, const uint64_t *span_lengths_ns)
 
 		if (span->state == PROFILE_ENDED || (span->state == PROFILE_RUNNING && span->stack < 0))
 			continue;
-		if (sight(builder, span->thread, span->state, span->stack, span_lengths_ns[i]) < 0)
+		if (sight(builder, span->thread, span->state, span->stack,
+			  filter_overlap(&account->filter, span->start_ns, span->end_ns)) < 0)
 			return -ENOMEM;
 	}
 	return settle_sightings(builder, builder->own);
@@ -208,7 +211,6 @@ static struct account_evidence choose_evidence(const struct builder *builder, si
 int account_build(struct account *account, struct profile *profile, const struct account_filter *filter)
 {
 	size_t count = profile->threads.count;
-	AUTO(free) uint64_t *span_lengths_ns = NULL;
 	AUTO(builder_deinit)
 	struct builder builder = {
 		.account = account,
@@ -226,9 +228,9 @@ int account_build(struct account *account, struct profile *profile, const struct
 	    VECTOR_PUSH(&account->shares, (struct account_share){ PROFILE_STACK_UNSAMPLED, 1 }) < 0)
 		return -ENOMEM;
 
-	if (profile_finish_spe(profile, NULL) < 0 || life_measure_spans(profile, &span_lengths_ns) < 0 ||
-	    life_split(profile, span_lengths_ns, account->threads) < 0 ||
-	    gather_own(&builder, span_lengths_ns) < 0 || gather_pooled(&builder) < 0)
+	if (profile_finish_spe(profile, NULL) < 0 || life_measure_spans(profile) < 0 ||
+	    life_split(profile, &account->filter, account->threads) < 0 || gather_own(&builder) < 0 ||
+	    gather_pooled(&builder) < 0)
 		return -ENOMEM;
 
 	for (size_t thread = 0; thread < count; thread++)
@@ -236,13 +238,38 @@ int account_build(struct account *account, struct profile *profile, const struct
 			account->threads[thread].parts[state].evidence =
 				choose_evidence(&builder, thread, state);
 	account->thread_count = count;
-	return 0;
+	account->duration_ns = filter_overlap(&account->filter, 0, profile->elapsed_ns);
+	return narrowing_apply(account, profile);
+}
+
+bool account_takes_sample(const struct account *account, const struct profile_sample *sample)
+{
+	return !account->threads[sample->thread].left_out &&
+	       filter_takes_state(&account->filter, PROFILE_RUNNING) &&
+	       filter_takes_time(&account->filter, sample->time_ns) &&
+	       account_takes_stack(account, sample->stack);
+}
+
+bool account_takes_span(const struct account *account, const struct profile_span *span,
+			uint64_t *ret_start_ns, uint64_t *ret_end_ns)
+{
+	uint64_t start_ns = span->start_ns;
+	uint64_t end_ns = span->end_ns;
+
+	if (account->threads[span->thread].left_out || !filter_takes_state(&account->filter, span->state) ||
+	    !account_takes_stack(account, span->stack) ||
+	    filter_clip(&account->filter, &start_ns, &end_ns) == 0)
+		return false;
+	*ret_start_ns = start_ns;
+	*ret_end_ns = end_ns;
+	return true;
 }
 
 void account_deinit(struct account *account)
 {
 	free(account->threads);
 	free(account->shares.items);
+	free(account->node_taken);
 	*account = (struct account){ 0 };
 }
 

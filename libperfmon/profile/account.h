@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/filter.h"
 
 /* Stacks with relative weights: `count` entries of the account's `shares`, from `first`. */
 struct account_evidence {
@@ -29,11 +29,7 @@ struct account_part {
 struct account_thread {
 	uint64_t ns[PROFILE_LIVE_STATES];
 	struct account_part parts[PROFILE_LIVE_STATES];
-};
-
-/* What to account. A zeroed filter takes all of the first event. */
-struct account_filter {
-	uint32_t event; /* with the others of its name, as on a hybrid CPU */
+	bool left_out; /* by the filter's processes or threads */
 };
 
 struct account {
@@ -41,6 +37,8 @@ struct account {
 	struct account_thread *threads; /* one for each of the profile's */
 	size_t thread_count;
 	VECTOR(struct account_share) shares;
+	bool *node_taken;     /* NULL unless the filter names functions */
+	uint64_t duration_ns; /* of the recording, within the filter's time range */
 };
 
 struct account_weight {
@@ -62,6 +60,21 @@ int account_build(struct account *account, struct profile *profile, const struct
 
 void account_deinit(struct account *account);
 DEFINE_AUTO_VALUE(struct account, account_deinit)
+
+/* What is read from the profile itself, and not through the account, is filtered with these. */
+
+static inline bool account_takes_stack(const struct account *account, int32_t stack)
+{
+	return !account->node_taken || (stack >= 0 && account->node_taken[stack]);
+}
+
+/* Says nothing of its event. */
+bool account_takes_sample(const struct account *account, const struct profile_sample *sample);
+
+/* Also gives the part of the span that is in the time range. A running span has no stack to match a function.
+ */
+bool account_takes_span(const struct account *account, const struct profile_span *span,
+			uint64_t *ret_start_ns, uint64_t *ret_end_ns);
 
 /* The amount of the part's stack number `index`. Over all indices these add up to `part->amount` exactly. */
 uint64_t account_part_stack(const struct account *account, const struct account_part *part, size_t index,

@@ -11,7 +11,7 @@ struct column {
 	const char *name;
 	int64_t low;
 	int64_t high;
-	bool optional; /* all 0 if absent */
+	bool optional; /* all `low` if absent */
 };
 
 typedef int (*row_adder)(struct chunk_reader *reader, const int64_t *row);
@@ -59,6 +59,7 @@ static int read_columns(struct chunk_reader *reader, struct json_slice table, co
 		return r;
 
 	for (size_t i = 0; i < count; i++) {
+		row[i] = columns[i].low;
 		if (columns[i].optional && !json_slice_present(values[i]))
 			continue;
 		if (json_scan_array(values[i], &scans[i]) < 0)
@@ -145,6 +146,7 @@ static int add_span(struct chunk_reader *reader, const int64_t *row)
 		.state = (enum profile_state)row[2],
 		.stack = (int32_t)row[3],
 		.arrival = (uint32_t)reader->profile->spans.count,
+		.wait = (uint32_t)row[4],
 	};
 
 	return VECTOR_PUSH(&reader->profile->spans, span);
@@ -157,9 +159,34 @@ int chunk_read_spans(struct chunk_reader *reader, struct json_slice table)
 		{ "startNs", -PROFILE_MAX_TIME_NS, PROFILE_MAX_TIME_NS, false },
 		{ "state", PROFILE_RUNNING, PROFILE_ENDED, false },
 		{ "stack", PROFILE_STACK_UNSAMPLED, last_index(reader->profile->nodes.count), false },
+		{ "wait", -1, last_index(reader->profile->waits.count), true },
 	};
 
 	return read_columns(reader, table, columns, ARRAY_LENGTH(columns), add_span);
+}
+
+static int add_owner(struct chunk_reader *reader, const int64_t *row)
+{
+	const struct profile_owner owner = {
+		.wait = (uint32_t)row[0],
+		.start_ns = since_start(row[1]),
+		.thread = (uint32_t)row[2],
+		.tid = (int32_t)row[3],
+	};
+
+	return VECTOR_PUSH(&reader->profile->owners, owner);
+}
+
+int chunk_read_owners(struct chunk_reader *reader, struct json_slice table)
+{
+	const struct column columns[] = {
+		{ "wait", 0, last_index(reader->profile->waits.count), false },
+		{ "startNs", -PROFILE_MAX_TIME_NS, PROFILE_MAX_TIME_NS, false },
+		{ "thread", -1, last_index(reader->profile->threads.count), false },
+		{ "tid", 0, INT32_MAX, false },
+	};
+
+	return read_columns(reader, table, columns, ARRAY_LENGTH(columns), add_owner);
 }
 
 static int add_times(struct chunk_reader *reader, const int64_t *row)

@@ -248,6 +248,25 @@ static int add_thread(struct chunk_reader *reader, json_t *row)
 	return 0;
 }
 
+static int add_wait(struct chunk_reader *reader, json_t *row)
+{
+	struct profile_wait wait = { 0 };
+
+	int r = get_below(reader, row, "process", reader->profile->processes.count, &wait.process);
+	if (r >= 0)
+		r = intern(reader, json_object_get(row, "kind"), "a kind", &wait.kind);
+	if (r >= 0)
+		r = get_detail(reader, row, "syscall", &wait.syscall);
+	if (r >= 0)
+		r = get_detail(reader, row, "object", &wait.object);
+	return r < 0 ? r : VECTOR_PUSH(&reader->profile->waits, wait);
+}
+
+int chunk_read_waits(struct chunk_reader *reader, struct json_slice table)
+{
+	return read_rows(reader, table, add_wait);
+}
+
 int chunk_read_strings(struct chunk_reader *reader, struct json_slice table)
 {
 	return read_rows(reader, table, add_string);

@@ -23,10 +23,12 @@ int chunk_read_modules(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_frames(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_processes(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_threads(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_waits(struct chunk_reader *reader, struct json_slice table);
 
 int chunk_read_stacks(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_samples(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_spans(struct chunk_reader *reader, struct json_slice table);
+int chunk_read_owners(struct chunk_reader *reader, struct json_slice table);
 int chunk_read_times(struct chunk_reader *reader, struct json_slice table);
 
 int chunk_read_spe_stacks(struct chunk_reader *reader, struct json_slice table);

@@ -23,6 +23,8 @@ void profile_deinit(struct profile *profile)
 	free(profile->samples.items);
 	free(profile->spans.items);
 	free(profile->times.items);
+	free(profile->waits.items);
+	free(profile->owners.items);
 	spe_tally_free(profile->spe);
 	*profile = (struct profile){ 0 };
 }
@@ -78,7 +80,8 @@ uint64_t profile_memory_bytes(const struct profile *profile)
 	return profile->text.bytes.size + TABLE_BYTES(profile->text.keys) + TABLE_BYTES(profile->strings) +
 	       TABLE_BYTES(profile->modules) + TABLE_BYTES(profile->frames) + TABLE_BYTES(profile->nodes) +
 	       TABLE_BYTES(profile->processes) + TABLE_BYTES(profile->threads) +
-	       TABLE_BYTES(profile->samples) + TABLE_BYTES(profile->spans) + TABLE_BYTES(profile->times);
+	       TABLE_BYTES(profile->samples) + TABLE_BYTES(profile->spans) + TABLE_BYTES(profile->times) +
+	       TABLE_BYTES(profile->waits) + TABLE_BYTES(profile->owners);
 }
 
 int profile_warn(struct profile *profile, const char *warning)

@@ -119,10 +119,28 @@ struct profile_sample {
 
 struct profile_span {
 	uint64_t start_ns;
+	uint64_t end_ns; /* set by account_build() */
 	uint32_t thread;
 	int32_t stack;
 	enum profile_state state;
 	uint32_t arrival; /* orders spans that start together */
+	uint32_t wait;    /* or PROFILE_NONE */
+};
+
+/* Something that threads of one process were blocked on. */
+struct profile_wait {
+	uint32_t process;
+	uint32_t kind;    /* such as "mutex" */
+	uint32_t syscall; /* or PROFILE_NONE */
+	uint32_t object;  /* or PROFILE_NONE */
+};
+
+/* Who holds what is waited for, until the next row of the same wait. */
+struct profile_owner {
+	uint64_t start_ns;
+	uint32_t wait;
+	uint32_t thread; /* PROFILE_NONE if it is unknown, or not in the recording */
+	int32_t tid;     /* 0 if it is unknown */
 };
 
 struct profile_times {
@@ -158,6 +176,8 @@ struct profile {
 	VECTOR(struct profile_sample) samples;
 	VECTOR(struct profile_span) spans;
 	VECTOR(struct profile_times) times;
+	VECTOR(struct profile_wait) waits;
+	VECTOR(struct profile_owner) owners;
 	struct spe_tally *spe;            /* of an SPE profile, else NULL */
 	struct spe_listener spe_listener; /* may be set before the reading */
 

@@ -1,4 +1,5 @@
 add_library(perfmon_views STATIC
+  blame.c
   counts.c
   export.c
   flame.c
@@ -11,6 +12,7 @@ add_library(perfmon_views STATIC
   outline.c
   perf_data.c
   perf_places.c
+  place_sums.c
   quality.c
   report_json.c
   sessions.c
@@ -20,6 +22,8 @@ add_library(perfmon_views STATIC
   spe_summary.c
   stacks.c
   summary.c
+  verdict.c
+  wait_class.c
   text.c)
 target_link_libraries(perfmon_views PUBLIC perfmon_profile)
 target_link_libraries(perfmon_views PRIVATE perfmon_perf_import)

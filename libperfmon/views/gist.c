@@ -22,12 +22,17 @@ static const char *const scheduler[] = {
 	"futex_do_wait", "futex_wait_queue*", "__futex_wait",        NULL,
 };
 
-static bool matches(const char *name, const char *const *patterns)
+bool gist_matches(const char *name, const char *const *patterns)
 {
 	for (; *patterns; patterns++)
 		if (fnmatch(*patterns, name, 0) == 0)
 			return true;
 	return false;
+}
+
+bool gist_is_c_library(const char *module_name)
+{
+	return gist_matches(module_name, c_libraries);
 }
 
 /* A stretch of a stack, root first. */
@@ -56,7 +61,7 @@ static const char *module_at(struct frames frames, size_t index)
 
 static bool in_c_library(struct frames frames, size_t index)
 {
-	return matches(module_at(frames, index), c_libraries);
+	return gist_is_c_library(module_at(frames, index));
 }
 
 static struct frames without_start_up(struct frames frames)
@@ -65,7 +70,7 @@ static struct frames without_start_up(struct frames frames)
 	size_t skipped = frames.count > 2 && strncmp(label_at(frames, 1), "__libc_start_", 13) == 0;
 
 	while (skipped + 1 < frames.count &&
-	       (matches(label_at(frames, skipped), start_up) ||
+	       (gist_matches(label_at(frames, skipped), start_up) ||
 		(!frame_at(frames, skipped)->named && in_c_library(frames, skipped))))
 		skipped++;
 	return (struct frames){ frames.profile, frames.indices + skipped, frames.count - skipped };
@@ -99,7 +104,7 @@ static struct frames without_library_insides(struct frames frames)
 
 static struct frames without_scheduler(struct frames frames)
 {
-	while (frames.count > 1 && matches(label_at(frames, frames.count - 1), scheduler))
+	while (frames.count > 1 && gist_matches(label_at(frames, frames.count - 1), scheduler))
 		frames.count--;
 	return frames;
 }
@@ -173,7 +178,7 @@ static int add_kernel_step(struct gist *gist, struct frames kernel, enum profile
 	if (state == PROFILE_BLOCKED)
 		index = without_scheduler(kernel).count - 1;
 	else
-		while (index + 1 < kernel.count && matches(label_at(kernel, index), kernel_entries))
+		while (index + 1 < kernel.count && gist_matches(label_at(kernel, index), kernel_entries))
 			index++;
 
 	const char *name = label_at(kernel, index);
@@ -195,6 +200,7 @@ int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
 	struct frames kernel = { gist->profile, indices + user.count, all.count - user.count };
 
 	gist->steps.count = 0;
+	gist->ends_in_kernel = user.count > 0 && kernel.count > 0 && state != PROFILE_RUNNABLE;
 	if (stack == PROFILE_STACK_UNSAMPLED)
 		return add_word(gist, PROFILE_UNSAMPLED_LABEL);
 	if (profile_stack_truncated(gist->profile, stack) && add_word(gist, PROFILE_TRUNCATED_LABEL) < 0)
@@ -207,6 +213,19 @@ int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
 	if (r < 0 || kernel.count == 0 || state == PROFILE_RUNNABLE)
 		return r;
 	return add_kernel_step(gist, kernel, state);
+}
+
+int gist_end_with(struct gist *gist, const char *words)
+{
+	gist_drop_kernel_step(gist);
+	buffer_printf(&gist->scratch, "[%s]", words);
+	return add_step(gist, 1);
+}
+
+void gist_drop_kernel_step(struct gist *gist)
+{
+	gist->steps.count -= gist->ends_in_kernel;
+	gist->ends_in_kernel = false;
 }
 
 void gist_deinit(struct gist *gist)

@@ -11,10 +11,22 @@ struct gist {
 	const struct profile *profile;
 	struct interner words;  /* not yet escaped */
 	VECTOR(uint32_t) steps; /* of the last stack, as indices of `words`, root first */
+	bool ends_in_kernel;    /* the last step sums up the kernel's part of a user stack */
 	struct buffer scratch;
 };
 
 /* Replaces the steps. Returns 0 or -ENOMEM. */
 int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state);
 
+void gist_drop_kernel_step(struct gist *gist);
+
+/* Puts "[words]" in place of the kernel's step. Returns 0 or -ENOMEM. */
+int gist_end_with(struct gist *gist, const char *words);
+
 void gist_deinit(struct gist *gist);
+DEFINE_AUTO_VALUE(struct gist, gist_deinit)
+
+/* `patterns` are the shell's, and end in NULL. */
+bool gist_matches(const char *name, const char *const *patterns);
+
+bool gist_is_c_library(const char *module_name);

@@ -9,8 +9,6 @@
 #define MAX_WORD_COLUMNS 32
 #define PERCENT_COLUMNS 7 /* ", 100% " */
 
-DEFINE_AUTO_VALUE(struct gist, gist_deinit)
-
 /* Adds up running time by the last word of each stack. */
 static int add_up(struct gist *gist, const struct account *account, struct id_map *by_word,
 		  uint64_t *ret_total)

@@ -94,15 +94,15 @@ static int compare_samples(const void *left, const void *right)
 
 /* Shares each thread's running time out among its samples, as every other view does. */
 static int weigh_by_account(const struct profile *profile, const struct account *account,
-			    struct profile_sample *samples)
+			    struct profile_sample *samples, size_t count)
 {
 	AUTO(free) uint64_t *sums = calloc(profile->threads.count + 1, sizeof(*sums));
 
 	if (!sums)
 		return -ENOMEM;
-	VECTOR_FOREACH(sample, &profile->samples)
+	for (const struct profile_sample *sample = samples; sample < samples + count; sample++)
 		sums[sample->thread] = saturating_add(sums[sample->thread], sample->weight);
-	for (struct profile_sample *sample = samples; sample < samples + profile->samples.count; sample++)
+	for (struct profile_sample *sample = samples; sample < samples + count; sample++)
 		if (sample->weight > 0)
 			sample->weight = (uint64_t)((unsigned __int128)sample->weight *
 						    account->threads[sample->thread].ns[PROFILE_RUNNING] /
@@ -141,15 +141,16 @@ static int write_samples(const struct profile *profile, const struct account *ac
 	AUTO(perf_writer_deinit) struct perf_writer writer = { .file = file, .error = error };
 	AUTO(perf_places_deinit) struct perf_places places = { 0 };
 	AUTO(free) struct profile_sample *samples = calloc(profile->samples.count + 1, sizeof(*samples));
-	const size_t count = profile->samples.count;
+	size_t count = 0;
 
 	if (!samples || add_sampled_events(profile, &writer) < 0 ||
 	    perf_places_init(&places, profile, &writer) < 0)
 		return profile_out_of_memory(error);
-	for (size_t i = 0; i < count; i++)
-		samples[i] = profile->samples.items[i];
+	VECTOR_FOREACH(sample, &profile->samples)
+		if (account_takes_sample(account, sample))
+			samples[count++] = *sample;
 	qsort(samples, count, sizeof(*samples), compare_samples);
-	if (profile->kind == PROFILE_CPU && weigh_by_account(profile, account, samples) < 0)
+	if (profile->kind == PROFILE_CPU && weigh_by_account(profile, account, samples, count) < 0)
 		return profile_out_of_memory(error);
 
 	for (;;) {
