@@ -20,6 +20,13 @@ const struct config_key config_keys[] = {
 	{ "Limits", "SampleRatePerUser", CONFIG_COUNT, AT(limits.sample_hz), "40000", 1, 0 },
 	{ "Limits", "CallTimePerUser", CONFIG_PERCENT, AT(limits.call_percent), "10%", 1, 100 },
 	{ "Limits", "CpuBudget", CONFIG_PERCENT, AT(limits.cpu_percent), "0%", 0, 1000000 },
+	{ "History", "Enabled", CONFIG_BOOLEAN, AT(history.enabled), "no", 0, 0 },
+	{ "History", "Frequency", CONFIG_COUNT, AT(history.frequency_hz), "19", 1, 1000 },
+	{ "History", "MaxMemory", CONFIG_BYTES, AT(history.max_bytes), "64M", 256 << 10, 0 },
+	{ "History", "SaveOnUninterruptible", CONFIG_DURATION, AT(history.uninterruptible_ns), "0s", 0, 0 },
+	{ "History", "SaveLast", CONFIG_DURATION, AT(history.save_last_ns), "30s", 1000000000, 0 },
+	{ "History", "SaveInterval", CONFIG_DURATION, AT(history.save_interval_ns), "5min", 1000000000, 0 },
+	{ "History", "MaxSaved", CONFIG_BYTES, AT(history.max_saved_bytes), "256M", 64 << 10, 0 },
 };
 
 const size_t config_key_count = ARRAY_LENGTH(config_keys);

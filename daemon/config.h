@@ -39,9 +39,20 @@ struct config_limits {
 	uint64_t cpu_percent; /* of one CPU; 0 to go by the machine's size */
 };
 
+struct config_history {
+	bool enabled;
+	uint64_t frequency_hz;
+	uint64_t max_bytes;
+	uint64_t uninterruptible_ns; /* 0: no such trigger */
+	uint64_t save_last_ns;
+	uint64_t save_interval_ns;
+	uint64_t max_saved_bytes;
+};
+
 struct config {
 	struct config_access access;
 	struct config_limits limits;
+	struct config_history history;
 };
 
 enum config_type {

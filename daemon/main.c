@@ -2,21 +2,21 @@
 
 #include "base/clock.h"
 #include "config_file.h"
+#include "config_reload.h"
 #include "lifetime.h"
 #include "log.h"
 #include "options.h"
 #include "pmu/resctrl.h"
+#include "server/audit.h"
 #include "server/counters.h"
 #include "server/errors.h"
 #include "server/listener.h"
 #include "server/profiler.h"
 #include "server/server.h"
 #include "server/sources.h"
+#include "supervision.h"
 #include "varlink/address.h"
 #include "worker/worker.h"
-#include "config_reload.h"
-#include "server/audit.h"
-#include "supervision.h"
 
 #define EXIT_WRONG_CALL 2
 
@@ -70,6 +70,7 @@ static int check_config(const struct daemon_options *options, struct error *erro
 struct running {
 	struct server *server;
 	const struct profiler *profiler;
+	struct history *history;
 	struct supervision *supervision;
 };
 
@@ -89,13 +90,15 @@ static void on_reloaded(void *userdata, const struct error *failure)
 		log_error("keeping the old settings: %s; %s", failure->cause, failure->remedy);
 	} else {
 		server_review_access(running->server);
+		history_configure(running->history);
 		log_info("reloaded the settings");
 	}
 	supervision_end_reload(running->supervision, failure ? failure->cause : NULL);
 }
 
 /* A private daemon answers to its parent, though it may have inherited a service's environment. */
-static int run_supervised(const struct daemon_options *options, struct lifetime *lifetime, struct running running)
+static int run_supervised(const struct daemon_options *options, struct lifetime *lifetime,
+			  struct running running)
 {
 	const struct reload_observer observer = { supervision_begin_reload, on_reloaded, &running };
 	AUTO(supervision_free) struct supervision *supervision = NULL;
@@ -105,11 +108,13 @@ static int run_supervised(const struct daemon_options *options, struct lifetime 
 		return lifetime_run(lifetime);
 
 	int r = config_reload_new(lifetime->event, options->config, observer, &reload)
-			?: supervision_new(lifetime->event, (struct status_source){ describe_status, &running }, &supervision);
+			?: supervision_new(lifetime->event,
+					   (struct status_source){ describe_status, &running }, &supervision);
 	if (r < 0)
 		return r;
 
 	running.supervision = supervision;
+	history_configure(running.history);
 	r = audit_start(lifetime->event);
 	if (r >= 0)
 		r = lifetime_run(lifetime);
@@ -123,6 +128,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 	AUTO(listener_free) struct listener *listener = NULL;
 	AUTO(sources_free) struct sources *sources = NULL;
 	AUTO(sessions_free) struct sessions *sessions = NULL;
+	AUTO(store_deinit) struct store inherited = { 0 };
+	AUTO(history_free) struct history *history = NULL;
 	AUTO(profiler_free) struct profiler *profiler = NULL;
 	AUTO(counters_free) struct counters *counters = NULL;
 	AUTO(server_free) struct server *server = NULL;
@@ -136,6 +143,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (!options->is_private)
 		log_open();
 
+	if (!options->is_private)
+		store_inherit(&inherited);
 	r = open_listener(options, &listener, error);
 	if (r < 0)
 		return r;
@@ -147,7 +156,7 @@ static int serve(const struct daemon_options *options, struct error *error)
 		return r;
 
 	r = sources_new(options->sysfs_root, &sources) ?: sessions_new(lifetime.event, sources, !options->no_bpf, &sessions, error)
-		    ?: profiler_new(sessions, &profiler) ?: counters_new(lifetime.event, sources, &counters);
+		    ?: history_new(sessions, &inherited, &history) ?: profiler_new(sessions, history, &profiler) ?: counters_new(lifetime.event, sources, &counters);
 	if (r < 0)
 		return r;
 
@@ -162,10 +171,12 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
-	r = run_supervised(options, &lifetime, (struct running){ .server = server, .profiler = profiler });
+	r = run_supervised(options, &lifetime,
+			   (struct running){ .server = server, .profiler = profiler, .history = history });
 
 	server_stop(server);
 	profiler_shut_down(profiler, STOP_TIMEOUT_NS);
+	history_shut_down(history, STOP_TIMEOUT_NS);
 	counters_shut_down(counters, STOP_TIMEOUT_NS);
 	server_flush(server, FLUSH_TIMEOUT_NS);
 	return r;

@@ -29,6 +29,7 @@ add_library(perfmond_methods STATIC
   profiler.c
   profiler_aux.c
   profiler_buffers.c
+  profiler_dump.c
   profiler_session.c
   profiler_settings.c
   profiler_spe.c

@@ -21,6 +21,7 @@ enum audit_action {
 	AUDIT_RECORD,
 	AUDIT_SNAPSHOT,
 	AUDIT_COUNT,
+	AUDIT_DUMP,
 };
 
 struct audit_access {

@@ -6,6 +6,7 @@
 #include "server/audit.h"
 #include "server/profiler_aux.h"
 #include "server/profiler_buffers.h"
+#include "server/profiler_dump.h"
 #include "server/profiler_session.h"
 #include "server/profiler_settings.h"
 #include "session/targets.h"
@@ -14,6 +15,7 @@ extern const char profiler_description[];
 
 struct profiler {
 	struct sessions *sessions;
+	struct history *history;
 	struct served_list served;
 	struct loans loans;
 };
@@ -282,6 +284,13 @@ static int list_sessions(struct call *call, const struct parameters *parameters,
 	return 0;
 }
 
+static int dump(struct call *call, const struct parameters *parameters, void *userdata, struct error *error)
+{
+	const struct profiler *profiler = userdata;
+
+	return profiler_dump(call, parameters, profiler->history, error);
+}
+
 static const struct method methods[] = {
 	{ "Record", record, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), true },
 	{ "CreateSession", create_session, PARAMETER_NAMES(PROFILER_RECORDING_PARAMETERS), false },
@@ -296,6 +305,7 @@ static const struct method methods[] = {
 	{ "ReleaseAux", release_aux, PARAMETER_NAMES("session", "cpu", "offset"), false },
 	{ "SnapshotAux", snapshot_aux, PARAMETER_NAMES("session", "cpu"), false },
 	{ "CloseSession", close_session, PARAMETER_NAMES("session"), false },
+	{ "Dump", dump, PARAMETER_NAMES("target", "lastSeconds"), true },
 	{ "ListSessions", list_sessions, NULL, false },
 	{ "Stacks", stacks, PARAMETER_NAMES(PROFILER_SNAPSHOT_PARAMETERS), false },
 };
@@ -303,13 +313,14 @@ static const struct method methods[] = {
 const struct interface profiler_interface = { "io.perfmond.profiler", profiler_description, methods,
 					      ARRAY_LENGTH(methods) };
 
-int profiler_new(struct sessions *sessions, struct profiler **ret)
+int profiler_new(struct sessions *sessions, struct history *history, struct profiler **ret)
 {
 	struct profiler *profiler = calloc(1, sizeof(*profiler));
 	if (!profiler)
 		return -ENOMEM;
 
 	profiler->sessions = sessions;
+	profiler->history = history;
 	TAILQ_INIT(&profiler->served);
 	*ret = profiler;
 	return 0;

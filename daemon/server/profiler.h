@@ -4,13 +4,13 @@
 #include <stdint.h>
 
 #include "server/interface.h"
-#include "session/sessions.h"
+#include "session/history.h"
 
 extern const struct interface profiler_interface;
 
 struct profiler;
 
-int profiler_new(struct sessions *sessions, struct profiler **ret);
+int profiler_new(struct sessions *sessions, struct history *history, struct profiler **ret);
 void profiler_free(struct profiler *profiler);
 DEFINE_AUTO(struct profiler *, profiler_free)
 

@@ -1,4 +1,6 @@
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 add_library(perfmond_session STATIC
+  alarms.c
   aux_tap.c
   backlog.c
   caller.c
@@ -13,6 +15,11 @@ add_library(perfmond_session STATIC
   feed.c
   files.c
   governor.c
+  history.c
+  history_dump.c
+  history_saver.c
+  history_store.c
+  history_triggers.c
   opener.c
   processes.c
   record_circle.c
@@ -35,3 +42,4 @@ add_library(perfmond_session STATIC
 )
 target_link_libraries(perfmond_session PUBLIC perfmond_link perfmond_log perfmond_pet perfmon_stacks)
 target_link_libraries(perfmond_session PUBLIC perfmond_quota)
+target_link_libraries(perfmond_session PRIVATE perfmon_profile PkgConfig::ZSTD)

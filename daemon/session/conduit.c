@@ -8,6 +8,8 @@
 
 /* Counted in ticks, not time, so that a daemon that was itself paused does not blame its worker. */
 #define MAX_SILENT_TICKS 60
+/* So at every fourth tick. */
+#define HISTORY_FLUSH_NS (900 * NS_PER_MS)
 #define MAX_THREADS (UINT32_C(1) << 24)
 #define MAX_OPEN_THREADS (MESSAGE_MAX_BYTES / sizeof(uint32_t) - 64)
 
@@ -28,7 +30,8 @@ static int send_begin(struct conduit *conduit)
 		.contents = (contents.kernel_stack ? CONTENT_KERNEL_STACK : 0U) |
 			    (contents.user_stack ? CONTENT_USER_STACK : 0U),
 		.start_ns = conduit->start_ns,
-		.spe_flags = (conduit->settings->viewer.privileged ? BEGIN_PRIVILEGED : 0U) |
+		.spe_flags = (conduit->settings->is_history ? BEGIN_HISTORY : 0U) |
+			     (conduit->settings->viewer.privileged ? BEGIN_PRIVILEGED : 0U) |
 			     (conduit->settings->spe.keep_records ? BEGIN_KEEP_RECORDS : 0U),
 		.midr = conduit->settings->spe.plan.midr,
 		.tables = conduit->tables,
@@ -165,6 +168,12 @@ int conduit_sweep(struct conduit *conduit, uint64_t since_ns)
 	const struct message_sweep message = { .slot = conduit->slot, .since_ns = since_ns };
 
 	return send_message(conduit, MESSAGE_SWEEP, &message, sizeof(message));
+}
+
+bool conduit_is_due(const struct conduit *conduit, uint64_t now_ns)
+{
+	return conduit->unanswered == 0 &&
+	       (!conduit->settings->is_history || now_ns - conduit->flushed_ns >= HISTORY_FLUSH_NS);
 }
 
 void conduit_watch(struct conduit *conduit)

@@ -297,12 +297,20 @@ int router_new(struct inbox *inbox, struct ledger *ledger, struct router **ret)
 	router->inbox = inbox;
 	router->routing.own_uid = geteuid();
 	courier_init(&router->routing.courier, ledger);
-	int r = thread_start("perfmond-router", router_main, router, &router->thread);
-	if (r < 0)
+	int r = alarms_new(&router->routing.alarms)
+			?: thread_start("perfmond-router", router_main, router, &router->thread);
+	if (r < 0) {
+		alarms_free(router->routing.alarms);
 		return r;
+	}
 
 	*ret = MOVE(router);
 	return 0;
+}
+
+struct alarms *router_alarms(const struct router *router)
+{
+	return router->routing.alarms;
 }
 
 void router_free(struct router *router)
@@ -316,6 +324,7 @@ void router_free(struct router *router)
 	for (size_t slot = 0; slot < SESSION_SLOTS; slot++)
 		cpu_buffers_unref(router->routing.buffers[slot]);
 	id_map_deinit(&router->routing.held_pids);
+	alarms_free(router->routing.alarms);
 	courier_deinit(&router->routing.courier);
 	free(router);
 }

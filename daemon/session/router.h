@@ -17,6 +17,8 @@ struct router;
 int router_new(struct inbox *inbox, struct ledger *ledger, struct router **ret);
 void router_free(struct router *router);
 
+struct alarms *router_alarms(const struct router *router);
+
 /* The router keeps a copy of `socket_fd`. */
 int router_attach(struct router *router, uint32_t worker, int socket_fd, const struct viewer *viewer);
 

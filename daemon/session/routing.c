@@ -261,6 +261,7 @@ void routing_handle_capture(struct routing *routing, struct capture *capture)
 
 	process->heard_ns = max_u64(process->heard_ns, capture->time_ns);
 	process->wanted |= capture->sessions;
+	alarms_see(routing->alarms, capture);
 	if (routing->held_pids.count > 0)
 		take_hold(routing, process);
 

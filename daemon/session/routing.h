@@ -4,10 +4,12 @@
  */
 #pragma once
 
+#include "session/alarms.h"
 #include "session/courier.h"
 #include "session/cpu_buffers.h"
 
 struct routing {
+	struct alarms *alarms;
 	struct courier courier;
 	uint64_t routed;                  /* sessions */
 	uint64_t since_ns[SESSION_SLOTS]; /* an older capture is for the slot's previous session */

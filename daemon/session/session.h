@@ -28,6 +28,7 @@ enum end_reason {
 };
 
 struct aux_tap;
+struct conduit;
 struct sessions;
 struct session;
 
@@ -47,6 +48,7 @@ void session_release(struct session *session);
 uint32_t session_id(const struct session *session);
 enum session_state session_state(const struct session *session);
 const struct session_settings *session_settings(const struct session *session);
+const struct conduit *session_conduit(const struct session *session);
 const struct pet_status *session_passes(const struct session *session);
 
 /* NULL if it keeps none. */

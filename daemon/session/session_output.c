@@ -117,6 +117,11 @@ const struct session_settings *session_settings(const struct session *session)
 	return &session->settings;
 }
 
+const struct conduit *session_conduit(const struct session *session)
+{
+	return &session->conduit;
+}
+
 const struct pet_status *session_passes(const struct session *session)
 {
 	return &session->summary.passes;

@@ -1,3 +1,4 @@
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(LIBSECCOMP REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
 
 # The worker process.
@@ -8,6 +9,12 @@ add_library(perfmond_worker STATIC
   channel.c
   collector.c
   emit.c
+  excerpt.c
+  excerpt_select.c
+  excerpt_source.c
+  excerpt_tables.c
+  excerpt_timeline.c
+  stamps.c
   jit_map.c
   placement.c
   python_frames.c
@@ -26,6 +33,7 @@ if(PERFMOND_SANITIZE)
   target_compile_definitions(perfmond_worker PRIVATE PERFMOND_SANITIZED)
 endif()
 target_link_libraries(perfmond_worker PUBLIC perfmon_profile perfmon_stacks PRIVATE PkgConfig::LIBSECCOMP)
+target_link_libraries(perfmond_worker PRIVATE perfmond_pet PkgConfig::ZSTD)
 
 # The daemon's end of it.
 add_library(perfmond_link STATIC link.c link_outbox.c)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "worker/snapshot.h"
 #include "worker/spe_intake.h"
+#include "worker/stamps.h"
 #include "worker/timeline.h"
 
 /* How long an ended thread is remembered, so that its last captures do not pass for a new one's. */
@@ -21,6 +22,8 @@ struct collector {
 	struct call_tree tree;
 	struct roster roster;
 	struct timeline timeline;
+	bool is_history;
+	struct stamps stamps;
 	struct spe_intake *spe; /* OUTPUT_SPE */
 };
 
@@ -30,6 +33,7 @@ void collector_free(struct collector *collector)
 		return;
 
 	spe_intake_free(collector->spe);
+	stamps_deinit(&collector->stamps);
 	timeline_deinit(&collector->timeline);
 	roster_deinit(&collector->roster);
 	call_tree_deinit(&collector->tree);
@@ -49,6 +53,7 @@ int collector_new(const struct message_begin *begin, struct cursor *open_threads
 
 	collector->session_id = begin->session_id;
 	collector->kind = begin->kind;
+	collector->is_history = begin->spe_flags & BEGIN_HISTORY;
 	collector->contents = begin->contents & (CONTENT_KERNEL_STACK | CONTENT_USER_STACK);
 	collector->tree = (struct call_tree){ .rows = &collector->rows, .first = begin->tables };
 	roster_init(&collector->roster, &collector->rows, &begin->tables);
@@ -153,6 +158,9 @@ int collector_add(struct collector *collector, const struct catalog_process *pro
 	if (r < 0 || !thread)
 		return r;
 
+	if (collector->is_history && stamps_add(&collector->stamps, &collector->rows, thread->id, capture,
+						collector->timeline.start_ns) < 0)
+		return -ENOMEM;
 	if (capture->time_ns >= thread->heard_ns) {
 		thread->heard_ns = capture->time_ns;
 		if (thread->has_ended)

@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "bpf/capture.h"
+#include "pet/access.h"
 
 /* The worker is `perfmond --worker`, with its socket on this descriptor. */
 #define WORKER_SOCKET_FD 3
@@ -32,6 +33,8 @@ enum message_type {
 	MESSAGE_SWEEP,
 	MESSAGE_FLUSH,
 	MESSAGE_KERNEL_CODE,
+	MESSAGE_EXCERPT,
+	MESSAGE_SEGMENT,
 
 	/* From the worker. */
 	MESSAGE_OUTPUT,
@@ -157,6 +160,7 @@ struct table_sizes {
 enum begin_flag {
 	BEGIN_PRIVILEGED = 1 << 0, /* its client may see every address */
 	BEGIN_KEEP_RECORDS = 1 << 1,
+	BEGIN_HISTORY = 1 << 7, /* its chunks have the table of worker/stamps.h */
 };
 
 /* Once a session has kept this many single SPE records, later chunks hold only their sums. */
@@ -211,6 +215,38 @@ enum output_lack {
 	LACK_PYTHON_FRAMES = 1 << 0,
 	LACK_JIT_MAP = 1 << 1,
 	LACK_JIT_ENTRY = 1 << 2,
+};
+
+enum excerpt_target {
+	EXCERPT_PROCESSES,
+	EXCERPT_THREADS,
+	EXCERPT_USER,
+	EXCERPT_ALL,
+	EXCERPT_CGROUP,
+};
+
+/* Starts a dump of the history, in a worker that does nothing else. Followed by `id_count` uint32_t. */
+struct message_excerpt {
+	struct message message;
+	struct viewer viewer;
+	uint64_t from_ns;
+	uint64_t until_ns;
+	uint64_t asked_ns; /* the length that was wanted */
+	enum excerpt_target target;
+	uint32_t uid;
+	uint32_t id_count;
+	uint32_t kernel_frames;
+	char cgroup[4096];
+};
+
+/* The dump's next segment, claiming its descriptor, or with no bytes its end. Each is answered by an output.
+ */
+struct message_segment {
+	struct message message;
+	uint64_t offset;
+	uint64_t size_bytes;
+	uint64_t start_ns;
+	uint64_t until_ns;
 };
 
 /* Counts since the session's previous output. */

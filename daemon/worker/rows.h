@@ -20,6 +20,7 @@ enum rows_table {
 	ROWS_EVENT_SAMPLES, /* in place of those, with one more column */
 	ROWS_SPANS,
 	ROWS_TIMES,
+	ROWS_STAMPS, /* only in the history */
 	ROWS_TABLE_COUNT,
 };
 

@@ -3,11 +3,13 @@
 #include "base/arithmetic.h"
 #include "worker/channel.h"
 #include "worker/collector.h"
+#include "worker/excerpt.h"
 
 struct service {
 	struct channel channel;
 	struct catalog catalog;
 	struct tracer tracer;
+	struct excerpt *excerpt;
 	struct collector *collectors[SESSION_SLOTS];
 	uint64_t active;         /* a bit for each slot in use */
 	bool wants_kernel_names; /* a session will need them, and they may not all be read */
@@ -17,6 +19,7 @@ static void service_free(struct service *service)
 {
 	for (size_t slot = 0; slot < SESSION_SLOTS; slot++)
 		collector_free(service->collectors[slot]);
+	excerpt_free(service->excerpt);
 	tracer_deinit(&service->tracer);
 	catalog_deinit(&service->catalog);
 	channel_deinit(&service->channel);
@@ -217,6 +220,26 @@ static int on_flush(struct service *service, struct cursor *message)
 	return r;
 }
 
+static int on_excerpt(struct service *service, struct cursor *message)
+{
+	return service->excerpt ? -EBADMSG : excerpt_new(message, &service->excerpt);
+}
+
+static int on_segment(struct service *service, struct cursor *message)
+{
+	AUTO(buffer_deinit) struct buffer output = { 0 };
+	struct message_segment segment;
+
+	if (!service->excerpt || !cursor_read(message, &segment, sizeof(segment)))
+		return -EBADMSG;
+
+	AUTO(fd_close) int fd = segment.size_bytes > 0 ? channel_claim_descriptor(&service->channel) : -1;
+	if (segment.size_bytes > 0 && fd < 0)
+		return fd;
+	return excerpt_add(service->excerpt, &segment, fd, &output)
+		       ?: channel_send(&service->channel, output.data, output.size);
+}
+
 static int handle_messages(struct service *service)
 {
 	static int (*const handlers[])(struct service *, struct cursor *) = {
@@ -232,6 +255,8 @@ static int handle_messages(struct service *service)
 		[MESSAGE_BEGIN] = on_begin,
 		[MESSAGE_SWEEP] = on_sweep,
 		[MESSAGE_FLUSH] = on_flush,
+		[MESSAGE_EXCERPT] = on_excerpt,
+		[MESSAGE_SEGMENT] = on_segment,
 	};
 	enum message_type type;
 	struct cursor message;

@@ -4,6 +4,7 @@ add_executable(perfmon-client
   child.c
   cli.c
   doctor.c
+  dump.c
   events.c
   export.c
   input.c

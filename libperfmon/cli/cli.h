@@ -28,6 +28,7 @@ struct subcommand {
 
 extern const struct subcommand subcommand_call;
 extern const struct subcommand subcommand_doctor;
+extern const struct subcommand subcommand_dump;
 extern const struct subcommand subcommand_events;
 extern const struct subcommand subcommand_export;
 extern const struct subcommand subcommand_record;

@@ -76,7 +76,8 @@ static int start(struct recorder *recorder, struct perfmon_session_options optio
 		return child_release(&recorder->child);
 
 	/* A command has the terminal to itself. */
-	progress_start(&recorder->progress, options.duration_ns);
+	if (!(options.flags & PERFMON_SESSION_HISTORY))
+		progress_start(&recorder->progress, options.duration_ns);
 	return EXIT_SUCCESS;
 }
 

@@ -4,6 +4,7 @@ add_library(perfmon_client OBJECT
   connection.c
   counters.c
   failure.c
+  history.c
   recording.c
   request.c
   session.c

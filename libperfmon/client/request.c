@@ -42,7 +42,8 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 				   "the options name no target");
 	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) ||
 	    ret->contents >> ARRAY_LENGTH(content_names) || ret->spe_flags >= 2 * PERFMON_SPE_KEEP_RECORDS ||
-	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_AFTER_EXEC))
+	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_HISTORY |
+				     PERFMON_SESSION_AFTER_EXEC))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
 	return 0;
@@ -140,8 +141,14 @@ int request_record(const struct perfmon_session_options *options, json_t **ret, 
 	if (r < 0)
 		return r;
 
-	AUTO(json_decref) json_t *request = make_common(&settings);
 	double seconds = (double)settings.duration_ns / (double)NS_PER_SECOND;
+	if (settings.flags & PERFMON_SESSION_HISTORY) {
+		*ret = json_pack("{so so*}", "target", make_target(&settings), "lastSeconds",
+				 settings.duration_ns ? json_real(seconds) : NULL);
+		return *ret ? 0 : failure_no_memory(error);
+	}
+
+	AUTO(json_decref) json_t *request = make_common(&settings);
 	if (json_object_set_new(request, "kind", json_string(kind_names[settings.kind])) < 0 ||
 	    (settings.events && json_object_set_new(request, "events", json_text(settings.events)) < 0) ||
 	    (settings.kind == PERFMON_KIND_SPE

@@ -11,6 +11,7 @@ struct perfmon_session {
 	int64_t id;
 	struct json_slice unread; /* a chunk inside the client's last reply */
 	bool streaming;
+	bool is_dump;     /* it has no id */
 	bool has_buffers; /* so it outlives its last chunk */
 };
 
@@ -34,7 +35,8 @@ static int receive_chunk(struct perfmon_session *session, int timeout_ms, struct
 	}
 	if (json_slice_members((struct json_slice){ reply, reply + strlen(reply) }, names, MEMBERS, values) <
 		    0 ||
-	    !json_slice_integer(values[SESSION], &session->id) || !json_slice_present(values[CHUNK]))
+	    (!session->is_dump && !json_slice_integer(values[SESSION], &session->id)) ||
+	    !json_slice_present(values[CHUNK]))
 		return failure_set(error, -EPROTO, CLIENT_ERROR_PROTOCOL,
 				   "check that this is perfmond's socket",
 				   "a reply of the session holds no chunk");
@@ -52,8 +54,10 @@ int perfmon_session_start(struct perfmon_client *client, const struct perfmon_se
 		return failure_no_memory(error);
 	int r = request_record(options, &request, error);
 	session->has_buffers = json_object_get(request, "buffer") != NULL;
+	session->is_dump = r >= 0 && !json_object_get(request, "kind");
 	if (r >= 0)
-		r = client_send_json(client, "Record", request, PERFMON_CALL_MORE, error);
+		r = client_send_json(client, session->is_dump ? "Dump" : "Record", request, PERFMON_CALL_MORE,
+				     error);
 	if (r < 0)
 		return r;
 

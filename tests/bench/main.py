@@ -2,6 +2,7 @@
 
 import sys
 
+import history
 import load
 import roots
 import spe
@@ -16,6 +17,8 @@ ENTRIES = {
     "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
     "unwinding": unwinding.measure,
+    "history-cost": history.measure_cost,
+    "history-memory": history.measure_memory,
     "load": load.measure,
 }
 

@@ -108,6 +108,18 @@ assert ctypes.CDLL(None).ptrace(0x4206, tid, 0, 0) == ctypes.CDLL(None).ptrace(0
 while os.WIFSTOPPED(os.waitpid(tid, 0x40000000)[1]): pass'""")
         self.until(lambda: any("PET thread is stuck" in entry["MESSAGE"] for entry in self.journal()), "the entry")
 
+    def test_the_history_survives_a_restart_and_a_crash(self):
+        self.start_afresh()
+        self.shell(f"""printf '[History]\\nEnabled=yes\\n' >/etc/perfmond.conf && {CALL} sessions &&
+            echo | stall sleep 600 && systemctl restart perfmond""")
+        self.assertComesBackAfter("kill -KILL {pid}")
+        folded = self.shell(f"""{CALL} dump --last 5m -o /tmp/history.perfmon &&
+            perfmon-client export /tmp/history.perfmon --format folded""").stdout
+        self.assertIn("main;serve;slow_backend", folded)
+        self.until(lambda: self.journal("PERFMOND_ACTION=dump"), "the entry")
+        self.shell(": >/etc/perfmond.conf && systemctl reload perfmond")
+        self.until(lambda: self.show("NFileDescriptorStore") == "0", "the store to be emptied")
+
     def test_reload(self):
         self.start_afresh()
         self.shell(f"""{AS_ALICE} {CALL} sessions &&

@@ -40,6 +40,11 @@ enum perfmon_session_flags {
 	PERFMON_SESSION_SUSPEND = 1 << 0,
 	/* Leave each process out until its next exec. */
 	PERFMON_SESSION_AFTER_EXEC = 1 << 1,
+	/*
+	 * Look back: the chunks are the last `duration_ns` (default: 30 s) of the daemon's history. Of the
+	 * other options only the target counts, and such a session cannot be steered.
+	 */
+	PERFMON_SESSION_HISTORY = 1 << 7,
 };
 
 enum perfmon_when_full {
@@ -120,6 +125,12 @@ PERFMON_API int perfmon_session_sample_now(struct perfmon_session *session, stru
 PERFMON_API int perfmon_client_stacks(struct perfmon_client *client,
 				      const struct perfmon_session_options *options, const char **ret_reply,
 				      struct perfmon_error **error);
+
+/*
+ * Saves the calling process's last `last_ns` from the daemon's history as a recording, and returns when that
+ * is done. It makes a connection of its own, to $PERFMON_SOCKET or the default, so any thread may call it.
+ */
+PERFMON_API int perfmon_dump_self(uint64_t last_ns, const char *path, struct perfmon_error **error);
 
 #ifdef __cplusplus
 }

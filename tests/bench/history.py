@@ -1,0 +1,107 @@
+"""What the always-on history costs in CPU, and whether its memory is flat while processes come and go.
+
+HISTORY_COST_SECONDS (default 60, one whole segment) and HISTORY_CHURN_SECONDS (default 600) set the lengths.
+"""
+
+import ctypes
+import os
+import platform
+import statistics
+import struct
+import time
+from pathlib import Path
+
+from measuring import Row, cpu_ns
+
+THREADS = 1000
+ACTIVE = 10
+STORE_BYTES = 1 << 20
+BPF_CALL = {"x86_64": 321, "aarch64": 280}[platform.machine()]
+BPF_ENABLE_STATS = 32
+# Programs of these types run inside the daemon's own system calls, so their time is in its CPU time.
+CALLED_BY_DAEMON = {"31"}
+
+
+def start_history(case, settings=""):
+    (case.folder / "conf").write_text(f"[History]\nEnabled=yes\n{settings}")
+    case.start_daemon("--config", case.folder / "conf")
+    case.client("dump", "-o", "/dev/null")
+
+
+def count_bpf_time(case):
+    """The kernel times BPF programs for as long as this descriptor is open."""
+    fd = ctypes.CDLL(None, use_errno=True).syscall(BPF_CALL, BPF_ENABLE_STATS, struct.pack("I", 0), 4)
+    case.assertGreaterEqual(fd, 0, os.strerror(ctypes.get_errno()))
+    case.addCleanup(os.close, fd)
+
+
+def bpf_ns(pid):
+    programs = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        try:
+            fields = dict(line.split(":\t", 1) for line in path.read_text().splitlines() if ":\t" in line)
+        except FileNotFoundError:
+            continue
+        if "run_time_ns" in fields and fields["prog_type"] not in CALLED_BY_DAEMON:
+            programs[fields["prog_id"]] = int(fields["run_time_ns"])
+    return sum(programs.values())
+
+
+def measure_cost(case):
+    seconds = float(os.environ.get("HISTORY_COST_SECONDS", 60))
+    count_bpf_time(case)
+    crowd = case.start_workload("crowd", THREADS, ACTIVE)
+    case.start("sh", "-c", "while :; do :; done")
+    start_history(case)
+    time.sleep(2)
+
+    daemon, workers = case.daemon.pid, case.daemon.workers()
+    before = cpu_ns([daemon]), cpu_ns(workers), bpf_ns(daemon)
+    time.sleep(seconds)
+    after = cpu_ns([daemon]), cpu_ns(workers), bpf_ns(daemon)
+    parts = [(end - start) / seconds / 1e9 for start, end in zip(before, after)]
+
+    case.client("dump", "-p", crowd.pid, "--last", f"{seconds}s", "-o", "crowd.perfmon")
+    threads = case.load(case.folder / "crowd.perfmon").threads
+    seen = sum(sum(row["seconds"].values()) >= 0.97 * seconds for row in threads)
+    return [
+        Row("share of a core (daemon + worker + BPF)", f"{sum(parts):.2%} ({' + '.join(f'{part:.2%}' for part in parts)})",
+            "", "", "< 1%", sum(parts) < 0.01),
+        Row("threads present throughout", str(seen), str(THREADS + 1), "", "all", seen == THREADS + 1),
+    ]
+
+
+def resident_bytes(pids):
+    lines = (line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon:"))
+
+
+def stored_bytes(pid):
+    total = 0
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        try:
+            total += link.stat().st_size if "perfmond-history" in os.readlink(link) else 0
+        except FileNotFoundError:
+            continue
+    return total
+
+
+def measure_memory(case):
+    seconds = int(os.environ.get("HISTORY_CHURN_SECONDS", 600))
+    start_history(case, f"MaxMemory={STORE_BYTES}")
+    pids = [case.daemon.pid, *case.daemon.workers()]
+    case.start("sh", "-c", "while :; do /bin/true; sleep 0.001; done")
+    resident, stored = [], []
+    for _ in range(seconds):
+        time.sleep(1)
+        resident.append(resident_bytes([pids[0], *case.daemon.workers()]))
+        stored.append(stored_bytes(pids[0]))
+
+    third = seconds // 3
+    middle, last = statistics.median(resident[third:2 * third]), statistics.median(resident[2 * third:])
+    return [
+        Row(f"heap in the last / middle third of {seconds} s", f"{last / 2**20:.1f} MiB", f"{middle / 2**20:.1f} MiB",
+            f"{last / middle:.2f}", "<= 1.10", last <= 1.1 * middle),
+        Row("the store at its largest / MaxMemory", f"{max(stored) >> 10} KiB", f"{STORE_BYTES >> 10} KiB", "",
+            "within", max(stored) <= STORE_BYTES),
+    ]
