@@ -113,7 +113,7 @@ class Dumps(HistoryCase):
         self.start_history()
         self.run_program(BUILD / "examples/example-look-back", "slow.perfmon", env={"PERFMON_SOCKET": str(self.daemon.socket)})
         profile = self.load(self.folder / "slow.perfmon")
-        self.assertEqual({thread["process"] for thread in profile.threads}, {"example-look-ba"})
+        self.assertEqual(len({thread["pid"] for thread in profile.threads}), 1)
         self.assertGreater(profile.folded.where(lambda line: "ask_backend" in str(line)).seconds, 0.5)
 
 
