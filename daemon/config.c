@@ -27,6 +27,7 @@ const struct config_key config_keys[] = {
 	{ "History", "SaveLast", CONFIG_DURATION, AT(history.save_last_ns), "30s", 1000000000, 0 },
 	{ "History", "SaveInterval", CONFIG_DURATION, AT(history.save_interval_ns), "5min", 1000000000, 0 },
 	{ "History", "MaxSaved", CONFIG_BYTES, AT(history.max_saved_bytes), "256M", 64 << 10, 0 },
+	{ "Names", "DebugDirectories", CONFIG_PATHS, AT(names.debug_directories), "/usr/lib/debug", 0, 0 },
 };
 
 const size_t config_key_count = ARRAY_LENGTH(config_keys);

@@ -20,6 +20,14 @@ struct config_group {
 	gid_t id; /* CONFIG_NO_GROUP if the name is empty, or the machine has no such group */
 };
 
+#define CONFIG_MAX_PATHS 8
+
+/* Absolute. */
+struct config_paths {
+	uint32_t count;
+	char items[CONFIG_MAX_PATHS][256];
+};
+
 struct config_access {
 	struct config_group privileged_group;
 	bool ordinary_users;
@@ -49,10 +57,15 @@ struct config_history {
 	uint64_t max_saved_bytes;
 };
 
+struct config_names {
+	struct config_paths debug_directories;
+};
+
 struct config {
 	struct config_access access;
 	struct config_limits limits;
 	struct config_history history;
+	struct config_names names;
 };
 
 enum config_type {
@@ -62,6 +75,7 @@ enum config_type {
 	CONFIG_DURATION, /* uint64_t nanoseconds, from 30s or 5 min */
 	CONFIG_PERCENT,  /* uint64_t, from 25% */
 	CONFIG_GROUP,    /* struct config_group */
+	CONFIG_PATHS,    /* struct config_paths, from /one:/two */
 };
 
 struct config_key {

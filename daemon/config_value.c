@@ -46,8 +46,10 @@ static const struct quantity quantities[] = {
 static int refuse(const struct config_key *key, const char *text, const char *remedy, struct error *error)
 {
 	if (!*text)
-		return error_set(error, -EINVAL, ERROR_INVALID_PARAMETER, remedy, "%s has no value", key->name);
-	return error_set(error, -EINVAL, ERROR_INVALID_PARAMETER, remedy, "%s cannot be \"%s\"", key->name, text);
+		return error_set(error, -EINVAL, ERROR_INVALID_PARAMETER, remedy, "%s has no value",
+				 key->name);
+	return error_set(error, -EINVAL, ERROR_INVALID_PARAMETER, remedy, "%s cannot be \"%s\"", key->name,
+			 text);
 }
 
 static bool is_among(const char *text, const char *words)
@@ -163,11 +165,30 @@ static int read_group(const struct config_key *key, const char *text, struct con
 	/* The default one exists only where perfmond is installed. */
 	if (strlen(text) >= sizeof(group.name) ||
 	    (*text && group.id == CONFIG_NO_GROUP && strcmp(text, key->standard) != 0))
-		return refuse(key, text, "name one group that exists, give its number, or leave it empty for none",
+		return refuse(key, text,
+			      "name one group that exists, give its number, or leave it empty for none",
 			      error);
 
 	snprintf(group.name, sizeof(group.name), "%s", text);
 	*ret = group;
+	return 0;
+}
+
+static int read_paths(const struct config_key *key, const char *text, struct config_paths *ret,
+		      struct error *error)
+{
+	struct config_paths paths = { 0 };
+
+	for (const char *rest = text; *rest; rest += *rest == ':') {
+		const size_t length = strcspn(rest, ":");
+
+		if (rest[0] != '/' || length >= sizeof(paths.items[0]) || paths.count == CONFIG_MAX_PATHS)
+			return refuse(key, text, "give up to 8 absolute paths, with a colon between them",
+				      error);
+		memcpy(paths.items[paths.count++], rest, length);
+		rest += length;
+	}
+	*ret = paths;
 	return 0;
 }
 
@@ -180,6 +201,8 @@ int config_value_read(const struct config_key *key, const char *text, struct con
 		return read_boolean(key, text, field, error);
 	if (key->type == CONFIG_GROUP)
 		return read_group(key, text, field, error);
+	if (key->type == CONFIG_PATHS)
+		return read_paths(key, text, field, error);
 	return read_number(key, text, field, error);
 }
 
@@ -192,6 +215,11 @@ void config_value_write(const struct config_key *key, const struct config *confi
 		fputs(*(const bool *)field ? "yes" : "no", output);
 	} else if (key->type == CONFIG_GROUP) {
 		fputs(((const struct config_group *)field)->name, output);
+	} else if (key->type == CONFIG_PATHS) {
+		const struct config_paths *paths = field;
+
+		for (uint32_t i = 0; i < paths->count; i++)
+			fprintf(output, "%s%s", i > 0 ? ":" : "", paths->items[i]);
 	} else {
 		format_number(&quantities[key->type], *(const uint64_t *)field, number);
 		fputs(number, output);

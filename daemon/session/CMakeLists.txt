@@ -11,6 +11,8 @@ add_library(perfmond_session STATIC
   courier.c
   kernel_code.c
   cpu_buffers.c
+  debug_desk.c
+  debug_search.c
   engine.c
   feed.c
   files.c

@@ -8,6 +8,7 @@
 
 /* Counted in ticks, not time, so that a daemon that was itself paused does not blame its worker. */
 #define MAX_SILENT_TICKS 60
+#define MAX_EXCUSED_TICKS 480
 /* So at every fourth tick. */
 #define HISTORY_FLUSH_NS (900 * NS_PER_MS)
 #define MAX_THREADS (UINT32_C(1) << 24)
@@ -97,7 +98,7 @@ static void on_output(struct worker_seat *seat, const struct link_output *output
 		return;
 
 	conduit->unanswered--;
-	conduit->silent_ticks = conduit->failures = 0;
+	conduit->silent_ticks = conduit->excused_ticks = conduit->failures = 0;
 	conduit->flushed_ns = output->head->time_ns;
 	conduit->delivered = delivered_so_far(conduit);
 	conduit->tables = output->head->tables;
@@ -115,7 +116,7 @@ static void on_failed(struct worker_seat *seat, enum worker_fate fate)
 	ledger_note(ledger, slot_bit(conduit->slot),
 		    "a stretch of the profile: the worker that names stacks died or hung");
 	conduit->delivered = delivered;
-	conduit->unanswered = conduit->silent_ticks = 0;
+	conduit->unanswered = conduit->excused_ticks = conduit->silent_ticks = 0;
 
 	const bool resumed =
 		fate == WORKER_REPLACED && ++conduit->failures <= CONDUIT_MAX_FAILURES &&
@@ -178,6 +179,15 @@ bool conduit_is_due(const struct conduit *conduit, uint64_t now_ns)
 
 void conduit_watch(struct conduit *conduit)
 {
-	if (conduit->unanswered > 0 && ++conduit->silent_ticks == MAX_SILENT_TICKS)
+	if (conduit->unanswered == 0)
+		return;
+
+	const uint64_t signs = worker_signs_of_life(conduit->seat.worker);
+	const bool is_busy = signs != conduit->signs_of_life;
+
+	conduit->signs_of_life = signs;
+	if (is_busy && conduit->excused_ticks < MAX_EXCUSED_TICKS)
+		conduit->excused_ticks++;
+	else if (++conduit->silent_ticks == MAX_SILENT_TICKS)
 		worker_kill(conduit->seat.worker);
 }

@@ -29,6 +29,8 @@ struct conduit {
 
 	uint32_t unanswered; /* flushes */
 	uint32_t silent_ticks;
+	uint64_t signs_of_life; /* the worker's, at the last tick */
+	uint32_t excused_ticks; /* since its last answer, because it was seen reading files */
 	uint32_t failures;
 
 	/* As of the last output. */

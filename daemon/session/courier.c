@@ -45,6 +45,11 @@ void courier_attach(struct courier *courier, uint32_t worker, int socket_fd, con
 	if (symbols_fd >= 0)
 		outbox_push(&recipient->outbox, MESSAGE_KERNEL_SYMBOLS, &message, sizeof(message), NULL, 0,
 			    symbols_fd);
+
+	const int desk_fd = debug_desk_init(&recipient->desk, viewer->uid);
+	if (desk_fd >= 0)
+		outbox_push(&recipient->outbox, MESSAGE_DEBUG_SOCKET, &message, sizeof(message), NULL, 0,
+			    desk_fd);
 }
 
 void courier_detach(struct courier *courier, uint32_t worker)
@@ -52,6 +57,7 @@ void courier_detach(struct courier *courier, uint32_t worker)
 	const uint64_t others = ~slot_bit(worker);
 
 	outbox_deinit(&courier->recipients[worker].outbox);
+	debug_desk_deinit(&courier->recipients[worker].desk);
 	courier->recipients[worker].sessions = 0;
 	courier->attached &= others;
 	ID_MAP_FOREACH(entry, &courier->files.by_id)
@@ -99,9 +105,14 @@ static void send_file(struct courier *courier, uint32_t worker, const struct map
 	if (file->state == FILE_POISONED)
 		ledger_note(courier->ledger, sessions,
 			    "names and callers in %.200s: reading it stopped the worker", file->path);
+	else if (file->debug_data_poisoned)
+		ledger_note(courier->ledger, sessions,
+			    "the debug data of %.200s: reading it stopped the worker", file->path);
 
 	const int fd = file->fd < 0 ? -1 : fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
-	const struct message_file message = { .id = file->id, .has_descriptor = fd >= 0 };
+	const struct message_file message = { .id = file->id,
+					      .has_descriptor = fd >= 0,
+					      .without_debug_data = file->debug_data_poisoned };
 	outbox_push(&courier->recipients[worker].outbox, MESSAGE_FILE, &message, sizeof(message), file->path,
 		    strlen(file->path) + 1, fd);
 	file->announced |= slot_bit(worker);
@@ -127,6 +138,9 @@ static void send_mappings(struct courier *courier, uint32_t worker, struct proce
 		rows[i] = (struct message_mapping){ mapping->start, mapping->end, mapping->file_offset,
 						    file ? file->id : FILE_ID_ANONYMOUS };
 	}
+
+	debug_desk_note(&courier->recipients[worker].desk, &courier->opener, &mapper, &process->stamp,
+			&process->space);
 
 	const struct message_mappings message = { .process_id = process->id,
 						  .initial_sp = process->stamp.initial_sp,
@@ -190,6 +204,16 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 		       capture->kind == CAPTURE_PASS);
 }
 
+void courier_serve(struct courier *courier, uint32_t worker)
+{
+	struct recipient *recipient = &courier->recipients[worker];
+	const struct file *hung = debug_desk_serve(&recipient->desk, &courier->opener, &courier->files);
+
+	if (hung)
+		ledger_note(courier->ledger, recipient->sessions,
+			    "any debug file of %.200s: a file system did not answer the search", hung->path);
+}
+
 static void send_forget(struct courier *courier, uint64_t workers, enum message_type type, uint64_t id,
 			uint64_t time_ns)
 {
@@ -217,7 +241,11 @@ static void forget_process(void *context, struct process *process)
 
 static void forget_file(void *context, const struct file *file)
 {
-	send_forget(context, file->announced, MESSAGE_FORGET_FILE, file->id, 0);
+	struct courier *courier = context;
+
+	SLOT_FOREACH(worker, file->announced)
+		debug_desk_forget(&courier->recipients[worker].desk, file->id);
+	send_forget(courier, file->announced, MESSAGE_FORGET_FILE, file->id, 0);
 }
 
 void courier_tidy(struct courier *courier, uint64_t now_ns)

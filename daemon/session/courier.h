@@ -7,6 +7,7 @@
 #include "pet/access.h"
 #include "ring/ledger.h"
 #include "session/cgroup_names.h"
+#include "session/debug_desk.h"
 #include "session/opener.h"
 #include "session/processes.h"
 #include "worker/link_outbox.h"
@@ -15,6 +16,7 @@
 struct recipient {
 	struct viewer viewer;
 	struct outbox outbox;
+	struct debug_desk desk;
 	uint64_t sessions;
 };
 
@@ -40,6 +42,9 @@ void courier_detach(struct courier *courier, uint32_t worker);
 /* Sends a capture to one worker, for those of its sessions that are in `capture->sessions`. */
 void courier_deliver(struct courier *courier, uint32_t worker, struct process *process,
 		     const struct capture *capture);
+
+/* Answers the request for a debug file that the worker has made. */
+void courier_serve(struct courier *courier, uint32_t worker);
 
 /* Ends the process's threads at `time_ns` for those of `workers` that know it. */
 void courier_withdraw(struct courier *courier, uint64_t workers, struct process *process, uint64_t time_ns);

@@ -30,16 +30,25 @@ static size_t length_without_suffix(const char *path)
 										      : length;
 }
 
-/* Asks only the kernel's cache, since the file's server may hang. */
+static bool is_same_time(struct statx_timestamp a, struct timespec b)
+{
+	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/*
+ * Asks only the kernel's cache, since the file's server may hang. A writer can put the time of modification
+ * back, but not that of the last change, which says nothing once the file has been deleted.
+ */
 static bool file_is_current(const struct file *file)
 {
 	struct statx now;
 
 	if (file->state != FILE_OPEN)
 		return file->state == FILE_POISONED || (file->state == FILE_UNTRIED && !file->announced);
-	return statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_MTIME, &now) == 0 &&
-	       now.stx_size == file->size_bytes && now.stx_mtime.tv_sec == file->modified.tv_sec &&
-	       now.stx_mtime.tv_nsec == file->modified.tv_nsec;
+	return statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+		     STATX_SIZE | STATX_MTIME | STATX_CTIME | STATX_NLINK, &now) == 0 &&
+	       now.stx_size == file->size_bytes && is_same_time(now.stx_mtime, file->modified) &&
+	       (now.stx_nlink == 0 || is_same_time(now.stx_ctime, file->changed));
 }
 
 static struct file *file_new(struct files *files, uint64_t device, uint64_t inode, const char *path,
@@ -81,6 +90,8 @@ void files_set_open(struct files *files, struct file *file, int fd, const struct
 	file->fd = fd;
 	file->size_bytes = (uint64_t)status->st_size;
 	file->modified = status->st_mtim;
+	file->changed = status->st_ctim;
+	file->owner = status->st_uid;
 	files->open_count++;
 }
 

@@ -25,8 +25,11 @@ struct file {
 	int fd;
 	uint64_t size_bytes; /* when it was opened */
 	struct timespec modified;
-	uint64_t announced; /* the workers that know it, as a mask */
-	uint64_t used_ns;   /* when it was last known to be mapped */
+	struct timespec changed;
+	uint32_t owner;
+	bool debug_data_poisoned; /* it killed a worker */
+	uint64_t announced;       /* the workers that know it, as a mask */
+	uint64_t used_ns;         /* when it was last known to be mapped */
 	char path[];
 };
 

@@ -176,31 +176,41 @@ static struct hang *hang_entry(struct opener *opener, uint64_t culprit)
 }
 
 /* One file system or process that hangs must not cost everyone a wait for each of its files. */
-static int open_by_route(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
-			 enum route route, struct stat *ret_status)
+int opener_run(struct opener *opener, uint64_t culprit, const struct errand *errand, void *job)
 {
-	const uint64_t culprit = route == ROUTE_MAP_FILES ? CULPRIT_THREAD | mapper->tid
-							  : ((const struct file *)mapping->file)->device;
 	struct hang *hang = hang_entry(opener, culprit);
-	if (hang->culprit == culprit && clock_now_ns() < hang->until_ns)
+	if (hang->culprit == culprit && clock_now_ns() < hang->until_ns) {
+		errand->discard(job);
 		return -ETIMEDOUT;
+	}
 
-	struct open_job *job = job_new(opener, mapper, mapping, route);
-	if (!job)
-		return -ENOMEM;
-
-	int r = errand_run(&opener->runner, &open_errand, job);
+	int r = errand_run(&opener->runner, errand, job);
 	if (r == -ETIMEDOUT) {
 		const uint64_t penalty_ns =
 			max_u64(hang->culprit == culprit ? 4 * hang->penalty_ns : 0, FIRST_PENALTY_NS);
 
 		*hang = (struct hang){ culprit, clock_now_ns() + penalty_ns, penalty_ns };
+	} else if (r < 0) {
+		errand->discard(job);
+	}
+	return r;
+}
+
+static int open_by_route(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
+			 enum route route, struct stat *ret_status)
+{
+	const uint64_t culprit = route == ROUTE_MAP_FILES ? CULPRIT_THREAD | mapper->tid
+							  : ((const struct file *)mapping->file)->device;
+	struct open_job *job = job_new(opener, mapper, mapping, route);
+	if (!job)
+		return -ENOMEM;
+
+	int r = opener_run(opener, culprit, &open_errand, job);
+	if (r < 0)
 		return r;
-	}
-	if (r == 0) {
-		*ret_status = job->status;
-		r = MOVE_FD(job->fd);
-	}
+
+	*ret_status = job->status;
+	r = MOVE_FD(job->fd);
 	job_free(job);
 	return r;
 }
@@ -240,6 +250,21 @@ void opener_keep_root(struct opener *opener, const struct mapper *mapper)
 	*place = (struct opener_root){
 		true, MOVE_FD(fd), mapper->mount_namespace, status.stx_mnt_id, status.stx_ino, clock_now_ns()
 	};
+}
+
+int opener_open_root(const struct opener *opener, const struct mapper *mapper)
+{
+	const struct opener_root *latest = NULL;
+
+	const int fd = open_in_proc(mapper->tid, "root");
+	if (fd >= 0)
+		return fd;
+
+	for (const struct opener_root *root = opener->roots; root < opener->roots + OPENER_MAX_ROOTS; root++)
+		if (root->open && root->mount_namespace == mapper->mount_namespace &&
+		    (!latest || root->used_ns > latest->used_ns))
+			latest = root;
+	return latest ? fcntl(latest->fd, F_DUPFD_CLOEXEC, 0) : -1;
 }
 
 void opener_drop_roots(struct opener *opener, uint64_t before_ns)

@@ -45,6 +45,15 @@ void opener_keep_root(struct opener *opener, const struct mapper *mapper);
 /* Lets go of the roots not used since `before_ns`, each of which keeps a file system mounted. */
 void opener_drop_roots(struct opener *opener, uint64_t before_ns);
 
+/* The thread's root directory, else the latest that was kept from its mount namespace, else -1. */
+int opener_open_root(const struct opener *opener, const struct mapper *mapper);
+
+/*
+ * Runs an errand, unless one for the same `culprit` has hung lately, which is -ETIMEDOUT as well. After any
+ * failure `job` is no longer the caller's.
+ */
+int opener_run(struct opener *opener, uint64_t culprit, const struct errand *errand, void *job);
+
 /* A descriptor for reading the mapping's struct file, or a negative errno: -ETIMEDOUT if it hangs. */
 int opener_open(struct opener *opener, const struct mapper *mapper, const struct mapping *mapping,
 		struct stat *ret_status);

@@ -85,11 +85,15 @@ int router_attach(struct router *router, uint32_t worker, int socket_fd, const s
 static void handle_detach(struct router *router, struct command *command, uint64_t time_ns)
 {
 	struct courier *courier = &router->routing.courier;
-	struct file *file = id_map_get(&courier->files.by_id, command->file_id);
+	struct file *file = id_map_get(&courier->files.by_id, command->file_id & ~FILE_ID_DEBUG_DATA);
 
 	(void)time_ns;
-	if (file && (file->announced & slot_bit(command->worker)))
-		files_close(&courier->files, file, FILE_POISONED);
+	if (file && (file->announced & slot_bit(command->worker))) {
+		if (command->file_id & FILE_ID_DEBUG_DATA)
+			file->debug_data_poisoned = true;
+		else
+			files_close(&courier->files, file, FILE_POISONED);
+	}
 	courier_detach(courier, command->worker);
 	router->tidied_ns = 0;
 }
@@ -109,12 +113,18 @@ static void handle_route(struct router *router, struct command *command, uint64_
 	routing->since_ns[command->slot] = time_ns;
 	routing->courier.recipients[command->worker].sessions |= bit;
 	routing->courier.wanting_user_stacks |= command->user_stacks ? bit : 0;
+	memcpy(&routing->courier.recipients[command->worker].desk.directories, command->message,
+	       sizeof(struct config_paths));
 }
 
 int router_route(struct router *router, uint32_t slot, uint32_t worker, bool user_stacks)
 {
-	return post_bare(router, (struct command){ handle_route, .worker = worker, .slot = slot,
-						   .user_stacks = user_stacks });
+	const struct config_paths *directories = &config_current()->names.debug_directories;
+
+	return post(
+		router,
+		(struct command){ handle_route, .worker = worker, .slot = slot, .user_stacks = user_stacks },
+		directories, sizeof(*directories), NULL, 0);
 }
 
 static void handle_fill(struct router *router, struct command *command, uint64_t time_ns)
@@ -248,13 +258,18 @@ static void handle_item(void *context, struct item *item)
 	}
 }
 
-/* Sends what the workers will take, then sleeps until there are items, or one will take more. */
+/* Sends what the workers will take, then sleeps until there are items, or one will take more or asks for a
+ * file. */
 static void send_and_wait(struct router *router)
 {
 	struct courier *courier = &router->routing.courier;
-	struct pollfd waits[SESSION_SLOTS + 1] = { { .fd = inbox_bell(router->inbox), .events = POLLIN } };
+	struct pollfd waits[2 * SESSION_SLOTS + 1] = { { .fd = inbox_bell(router->inbox),
+							 .events = POLLIN } };
 	nfds_t count = 1;
 
+	SLOT_FOREACH(worker, courier->attached)
+		waits[count++] =
+			(struct pollfd){ .fd = courier->recipients[worker].desk.socket_fd, .events = POLLIN };
 	SLOT_FOREACH(worker, courier->attached) {
 		struct outbox *outbox = &courier->recipients[worker].outbox;
 
@@ -265,6 +280,11 @@ static void send_and_wait(struct router *router)
 	pulse_rest(router->routing.routed ? clock_now_ns() + TIDY_INTERVAL_MS * NS_PER_MS : UINT64_MAX);
 	poll(waits, count, router->routing.routed ? TIDY_INTERVAL_MS : -1);
 	pulse_beat();
+
+	count = 1;
+	SLOT_FOREACH(worker, courier->attached)
+		if (waits[count++].revents)
+			courier_serve(courier, worker);
 }
 
 static void *router_main(void *argument)

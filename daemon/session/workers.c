@@ -216,6 +216,11 @@ uint64_t worker_cpu_ns(struct worker *worker)
 	return worker->earlier_cpu_ns + worker->link_cpu_ns;
 }
 
+uint64_t worker_signs_of_life(const struct worker *worker)
+{
+	return worker->link ? link_signs_of_life(worker->link) : 0;
+}
+
 void worker_kill(struct worker *worker)
 {
 	if (worker->link)

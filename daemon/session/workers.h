@@ -37,6 +37,7 @@ struct worker *workers_at(const struct workers *workers, uint32_t number);
 
 /* As the router knows it. */
 uint32_t worker_number(const struct worker *worker);
+uint64_t worker_signs_of_life(const struct worker *worker);
 
 /* Its own and its predecessors'. */
 uint64_t worker_cpu_ns(struct worker *worker);

@@ -8,6 +8,7 @@ add_library(perfmond_worker STATIC
   catalog.c
   channel.c
   collector.c
+  debug_link.c
   emit.c
   excerpt.c
   excerpt_select.c

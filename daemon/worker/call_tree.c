@@ -21,6 +21,7 @@ struct frame_key {
 	uint32_t is_kernel;
 	uint32_t file; /* an index of `strings` plus one, or 0 */
 	uint32_t line;
+	uint64_t is_inlined;
 };
 
 struct node_key {
@@ -30,6 +31,7 @@ struct node_key {
 
 /* What the frame caches hold, beside the frame's index. */
 #define HAS_NO_SYMBOL (UINT64_C(1) << 32)
+#define INLINED_SHIFT 33 /* where its run of inlined frames starts, plus one */
 
 void call_tree_deinit(struct call_tree *tree)
 {
@@ -38,6 +40,7 @@ void call_tree_deinit(struct call_tree *tree)
 	interner_deinit(&tree->frames);
 	interner_deinit(&tree->nodes);
 	id_map_deinit(&tree->frames_by_site);
+	VECTOR_DEINIT(&tree->inlined);
 	id_map_deinit(&tree->frames_by_kernel_name);
 	buffer_deinit(&tree->scratch);
 }
@@ -123,15 +126,62 @@ static int add_frame(struct call_tree *tree, const struct frame_key *key, uint64
 		buffer_printf(text, ",\"offset\":\"0x%" PRIx64 "\"", key->offset);
 	if (key->has_function_offset)
 		buffer_printf(text, ",\"functionOffset\":\"0x%" PRIx64 "\"", key->function_offset);
-	buffer_append_text(text, "}");
+	buffer_append_text(text, key->is_inlined ? ",\"inlined\":true}" : "}");
 	rows_add_value(tree->rows, ROWS_FRAMES, text);
+	return 0;
+}
+
+/* Gives `key` the frame's function, file and line. */
+static int describe(struct call_tree *tree, const struct source_frame *frame, struct frame_key *key)
+{
+	char name[FUNCTION_NAME_MAX_BYTES + 1];
+	char path[SOURCE_PATH_MAX_BYTES + 1];
+	int r = 0;
+
+	if (frame->function) {
+		demangle(frame->function, name);
+		r = add_string(tree, name, &key->function);
+	}
+	if (r == 0 && frame->file) {
+		source_frame_path(frame, path);
+		key->line = frame->line;
+		r = add_string(tree, path, &key->file);
+		key->file++;
+	}
+	return r;
+}
+
+/* Adds the frames that are inlined in `outer`, and notes their run in `frame`. */
+static int add_inlined(struct call_tree *tree, const struct frame_key *outer,
+		       const struct source_frames *source, uint64_t *frame)
+{
+	int r = VECTOR_RESERVE(&tree->inlined, source->count);
+	if (r < 0)
+		return r;
+
+	uint32_t *run = tree->inlined.items + tree->inlined.count;
+	for (size_t i = 1; r == 0 && i < source->count; i++) {
+		struct frame_key key = { .offset = outer->offset,
+					 .module = outer->module,
+					 .is_inlined = true };
+		uint64_t added = 0;
+
+		r = describe(tree, &source->items[i], &key) ?: add_frame(tree, &key, &added);
+		run[i - 1] = (uint32_t)added;
+	}
+	if (r < 0)
+		return r;
+
+	run[source->count - 1] = NONE;
+	*frame |= (tree->inlined.count + 1) << INLINED_SHIFT;
+	tree->inlined.count += source->count;
 	return 0;
 }
 
 static int add_user_frame(struct call_tree *tree, const struct site *site, uint64_t *ret)
 {
 	struct frame_key key = { .function = NONE, .module = NONE };
-	char name[FUNCTION_NAME_MAX_BYTES + 1];
+	struct source_frames source;
 
 	if (!site)
 		return add_frame(tree, &key, ret);
@@ -141,13 +191,14 @@ static int add_user_frame(struct call_tree *tree, const struct site *site, uint6
 	if (r < 0)
 		return r;
 
-	if (site->symbol) {
-		demangle(site->symbol, name);
-		r = add_string(tree, name, &key.function);
-	} else {
+	site_source(site, &source);
+	struct source_frame outer = source.count > 0 ? source.items[0] : (struct source_frame){ 0 };
+	outer.function = site->symbol ?: outer.function;
+	if (!outer.function)
 		key.has_function_offset = site_function_start(site, &key.function_offset);
-	}
-	return r < 0 ? r : add_frame(tree, &key, ret);
+
+	r = describe(tree, &outer, &key) ?: add_frame(tree, &key, ret);
+	return r == 0 && source.count > 1 ? add_inlined(tree, &key, &source, ret) : r;
 }
 
 static int add_kernel_frame(struct call_tree *tree, const char *name, uint64_t *ret)
@@ -175,6 +226,11 @@ static int find_frame(struct call_tree *tree, const struct trace *trace, size_t 
 	if (entry) {
 		*ret = entry->number;
 		return 0;
+	}
+
+	if (tree->inlined.count >= CALL_TREE_MAX_NODES) {
+		id_map_deinit(&tree->frames_by_site);
+		tree->inlined.count = 0;
 	}
 
 	int r = is_kernel
@@ -258,6 +314,17 @@ static int replace_frame(struct call_tree *tree, const struct runtime_frames *fr
 	return *left != before;
 }
 
+/* Down through a cached frame and those inlined in it, of which `room` more are allowed. */
+static int descend_all(struct call_tree *tree, uint64_t frame, size_t *room, int32_t *node)
+{
+	int r = descend(tree, (uint32_t)frame, node);
+
+	for (size_t next = frame >> INLINED_SHIFT;
+	     r == 0 && next > 0 && tree->inlined.items[next - 1] != NONE && *room > 0; next++, --*room)
+		r = descend(tree, tree->inlined.items[next - 1], node);
+	return r;
+}
+
 int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_t contents,
 		      struct output_counts *counts)
 {
@@ -274,6 +341,7 @@ int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_
 	}
 
 	int32_t node = is_whole ? STACK_EMPTY : STACK_LOST;
+	size_t room = CALL_TREE_MAX_INLINED;
 	while (depth-- > leaf) {
 		uint64_t frame;
 
@@ -282,7 +350,7 @@ int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_
 		if (r > 0)
 			continue;
 		if (r < 0 || find_frame(tree, trace, depth, &frame) < 0 ||
-		    descend(tree, (uint32_t)frame, &node) < 0) {
+		    descend_all(tree, frame, &room, &node) < 0) {
 			counts->overflow++;
 			is_whole = false;
 			node = STACK_LOST;
@@ -314,6 +382,7 @@ int32_t call_tree_get(const struct call_tree *tree, int32_t node, struct call_tr
 		.module_path =
 			frame->module == NONE ? NULL : interner_get(&tree->modules, frame->module, NULL),
 		.offset = frame->has_function_offset ? frame->function_offset : frame->offset,
+		.is_inlined = frame->is_inlined,
 		.is_kernel = frame->is_kernel,
 		.file = frame->file == 0 ? NULL : interner_get(&tree->strings, frame->file - 1, NULL),
 		.line = frame->line,

@@ -12,6 +12,9 @@
 #define CALL_TREE_MAX_FRAMES (2 << 20)
 #define CALL_TREE_MAX_TEXT_BYTES (128 << 20)
 
+/* A stack's inlined frames past this many, from its root, are left out. */
+#define CALL_TREE_MAX_INLINED 8192
+
 /* In place of a node. The first two are also what the outermost node of a stack has for a parent. */
 enum {
 	STACK_EMPTY = -1,
@@ -27,6 +30,7 @@ struct call_tree {
 	struct interner frames;
 	struct interner nodes;
 	struct id_map frames_by_site;
+	VECTOR(uint32_t) inlined; /* for sites: runs of frames, outermost first, each ended by UINT32_MAX */
 	struct id_map frames_by_kernel_name;
 	struct buffer scratch;
 };
@@ -46,6 +50,9 @@ struct call_tree_frame {
 	const char *function;    /* NULL without a symbol */
 	const char *module_path; /* NULL if nothing known was mapped there */
 	uint64_t offset;         /* of the enclosing function, where that is known, else of the instruction */
+	const char *file;        /* NULL if it is unknown */
+	uint32_t line;
+	bool is_inlined;
 	bool is_kernel;
 	const char *file; /* of the source, or NULL */
 	uint32_t line;    /* or 0 */

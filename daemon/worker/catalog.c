@@ -53,12 +53,17 @@ void catalog_deinit(struct catalog *catalog)
 	id_map_deinit(&catalog->modules);
 }
 
-int catalog_add_file(struct catalog *catalog, uint64_t id, const char *path, int fd)
+int catalog_add_file(struct catalog *catalog, uint64_t id, const char *path, int fd,
+		     const struct debug_host *debug_host)
 {
 	struct module *module;
 
 	int r = module_new(id, path, fd, &catalog->observer, &module);
-	return r < 0 ? r : keep_module(catalog, id, module);
+	if (r < 0)
+		return r;
+
+	module_use_debug_data(module, debug_host);
+	return keep_module(catalog, id, module);
 }
 
 void catalog_forget_file(struct catalog *catalog, uint64_t id)

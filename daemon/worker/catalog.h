@@ -34,8 +34,9 @@ struct catalog {
 int catalog_init(struct catalog *catalog, struct module_observer observer);
 void catalog_deinit(struct catalog *catalog);
 
-/* Takes `fd`, which may be -1. */
-int catalog_add_file(struct catalog *catalog, uint64_t id, const char *path, int fd);
+/* Takes `fd`, which may be -1. Without a `debug_host`, the file's debug data is left unread. */
+int catalog_add_file(struct catalog *catalog, uint64_t id, const char *path, int fd,
+		     const struct debug_host *debug_host);
 void catalog_forget_file(struct catalog *catalog, uint64_t id);
 
 int catalog_set_process(struct catalog *catalog, struct cursor *message, const struct catalog_process **ret);

@@ -13,6 +13,7 @@ void channel_deinit(struct channel *channel)
 		fd_close(&channel->descriptors.items[channel->claimed++]);
 	VECTOR_DEINIT(&channel->descriptors);
 	buffer_deinit(&channel->input);
+	buffer_deinit(&channel->spool);
 }
 
 static int keep_descriptors(struct channel *channel, struct msghdr *header)
@@ -33,18 +34,14 @@ static int keep_descriptors(struct channel *channel, struct msghdr *header)
 	return header->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
 }
 
-int channel_fill(struct channel *channel, bool wait)
+static int receive(struct channel *channel, struct buffer *into, bool wait)
 {
 	union {
 		struct cmsghdr align;
 		char bytes[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
 	} control;
 
-	if (channel->taken > 0)
-		buffer_consume(&channel->input, channel->taken);
-	channel->taken = 0;
-
-	struct iovec room = { buffer_reserve(&channel->input, RECEIVE_BYTES), RECEIVE_BYTES };
+	struct iovec room = { buffer_reserve(into, RECEIVE_BYTES), RECEIVE_BYTES };
 	if (!room.iov_base)
 		return -ENOMEM;
 
@@ -57,8 +54,37 @@ int channel_fill(struct channel *channel, bool wait)
 	if (count < 0)
 		return negative_errno();
 
-	channel->input.size += (size_t)count;
+	into->size += (size_t)count;
 	return keep_descriptors(channel, &header);
+}
+
+int channel_fill(struct channel *channel, bool wait)
+{
+	if (channel->taken > 0)
+		buffer_consume(&channel->input, channel->taken);
+	channel->taken = 0;
+	if (channel->spool_error < 0)
+		return channel->spool_error;
+	if (channel->spool.size == 0) {
+		if (channel->input.size == 0 && channel->input.capacity > (size_t)2 * MESSAGE_MAX_BYTES)
+			buffer_deinit(&channel->input);
+		return receive(channel, &channel->input, wait);
+	}
+
+	buffer_append(&channel->input, channel->spool.data, channel->spool.size);
+	buffer_deinit(&channel->spool);
+	return channel->input.failed ? -ENOMEM : 0;
+}
+
+void channel_spool(struct channel *channel)
+{
+	int r = channel->spool_error;
+
+	while (r == 0 && channel->spool.size < CHANNEL_MAX_SPOOL_BYTES)
+		r = receive(channel, &channel->spool, false);
+	/* The next plain read finds the end again, after what came before it. */
+	if (r != -EAGAIN && r != -EPIPE)
+		channel->spool_error = r;
 }
 
 int channel_next(struct channel *channel, enum message_type *ret_type, struct cursor *ret_message)

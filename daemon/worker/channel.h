@@ -6,11 +6,15 @@
 #include "base/vector.h"
 #include "worker/message.h"
 
+#define CHANNEL_MAX_SPOOL_BYTES ((size_t)1 << 30)
+
 struct channel {
 	int fd; /* not owned */
 	struct buffer input;
-	size_t taken; /* of `input` */
+	size_t taken;        /* of `input` */
+	struct buffer spool; /* received, and to follow `input` */
 	VECTOR(int) descriptors;
+	int spool_error;
 	size_t claimed; /* of `descriptors` */
 };
 
@@ -18,6 +22,9 @@ void channel_deinit(struct channel *channel);
 
 /* Receives once. -EAGAIN if nothing has come and `wait` is false; -EPIPE once the daemon has closed. */
 int channel_fill(struct channel *channel, bool wait);
+
+/* Takes in what has come, for a later fill, and leaves the messages in hand where they are. */
+void channel_spool(struct channel *channel);
 
 /*
  * Returns 1 and the next whole message, header included, which is 8-byte aligned and valid until the next

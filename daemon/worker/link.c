@@ -22,6 +22,7 @@ struct link {
 	sd_event_source *reader;
 	struct buffer input;
 	uint64_t file_in_hand;
+	uint64_t signs_of_life;
 };
 
 static int take_output(struct link *link, const struct message_output *head)
@@ -51,6 +52,7 @@ static int take_message(struct link *link, const struct message *message)
 		return -EBADMSG;
 
 	link->file_in_hand = ((const struct message_parsing *)message)->file_id;
+	link->signs_of_life++;
 	return 0;
 }
 
@@ -226,6 +228,11 @@ int link_socket(const struct link *link)
 uint64_t link_file_in_hand(const struct link *link)
 {
 	return link->file_in_hand;
+}
+
+uint64_t link_signs_of_life(const struct link *link)
+{
+	return link->signs_of_life;
 }
 
 uint64_t link_cpu_ns(const struct link *link)

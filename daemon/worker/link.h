@@ -36,4 +36,7 @@ int link_socket(const struct link *link);
 /* The file that the worker is parsing, or was when it failed; else 0. */
 uint64_t link_file_in_hand(const struct link *link);
 
+/* Grows while the worker makes progress with a file. */
+uint64_t link_signs_of_life(const struct link *link);
+
 uint64_t link_cpu_ns(const struct link *link);

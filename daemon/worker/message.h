@@ -35,6 +35,7 @@ enum message_type {
 	MESSAGE_KERNEL_CODE,
 	MESSAGE_EXCERPT,
 	MESSAGE_SEGMENT,
+	MESSAGE_DEBUG_SOCKET, /* struct message alone, claiming the socket of debug_message.h */
 
 	/* From the worker. */
 	MESSAGE_OUTPUT,
@@ -57,6 +58,8 @@ struct message_kernel_code {
 #define FILE_ID_ANONYMOUS UINT64_C(0)
 #define FILE_ID_VDSO UINT64_C(1)
 #define FILE_ID_FIRST UINT64_C(2)
+/* Added to the id in a struct message_parsing: it is the file's debug data that is being read. */
+#define FILE_ID_DEBUG_DATA (UINT64_C(1) << 63)
 
 /* How the path starts of a file that exists only in memory. */
 #define MEMFD_PREFIX "/memfd:"
@@ -66,7 +69,7 @@ struct message_file {
 	struct message message;
 	uint64_t id;
 	uint32_t has_descriptor; /* 0: it could not be opened, so its frames are path and file offset only */
-	uint32_t reserved;
+	uint32_t without_debug_data; /* that has stopped a worker */
 };
 
 /* No later message refers to the file or process. Threads of it that are still open end at `time_ns`. */
@@ -277,7 +280,7 @@ struct message_output {
 
 /*
  * Sent before the worker first parses a file, and with id 0 once that is done, so that a file that kills
- * or hangs it is kept from its successor.
+ * or hangs it is kept from its successor. Long work repeats it, as a sign of life.
  */
 struct message_parsing {
 	struct message message;

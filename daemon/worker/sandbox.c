@@ -116,14 +116,10 @@ static int add_rules(scmp_filter_ctx filter)
 		SCMP_SYS(pread64),         SCMP_SYS(close),         SCMP_SYS(brk),        SCMP_SYS(munmap),
 		SCMP_SYS(mremap),          SCMP_SYS(madvise),       SCMP_SYS(getrandom),  SCMP_SYS(sysinfo),
 		SCMP_SYS(restart_syscall), SCMP_SYS(clock_gettime), SCMP_SYS(exit_group), SCMP_SYS(fstat),
+		SCMP_SYS(recvmsg),         SCMP_SYS(sendto),
 	};
-	const struct scmp_arg_cmp own_socket = SCMP_A0(SCMP_CMP_EQ, WORKER_SOCKET_FD, 0);
 
 	int r = allow(filter, calls, ARRAY_LENGTH(calls));
-	if (r == 0)
-		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(recvmsg), 1, own_socket);
-	if (r == 0)
-		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sendto), 1, own_socket);
 	if (r == 0)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 2,
 				     SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0),
@@ -134,6 +130,10 @@ static int add_rules(scmp_filter_ctx filter)
 	/* Some versions of glibc make fstat of this, which also takes a path. libelf does without. */
 	if (r == 0 && !SANITIZED)
 		r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(newfstatat), 0);
+	/* libdw looks for the directory of a file with DWARF, and does without. */
+	if (r == 0 && !SANITIZED)
+		r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(readlink), 0)
+			    ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(readlinkat), 0);
 	return r == 0 && SANITIZED ? allow_sanitizers(filter) : r;
 }
 

@@ -3,10 +3,12 @@
 #include "base/arithmetic.h"
 #include "worker/channel.h"
 #include "worker/collector.h"
+#include "worker/debug_link.h"
 #include "worker/excerpt.h"
 
 struct service {
 	struct channel channel;
+	struct debug_link debug_link;
 	struct catalog catalog;
 	struct tracer tracer;
 	struct excerpt *excerpt;
@@ -22,6 +24,7 @@ static void service_free(struct service *service)
 	excerpt_free(service->excerpt);
 	tracer_deinit(&service->tracer);
 	catalog_deinit(&service->catalog);
+	debug_link_deinit(&service->debug_link);
 	channel_deinit(&service->channel);
 	free(service);
 }
@@ -75,6 +78,19 @@ static int on_kernel_code(struct service *service, struct cursor *message)
 	return 0;
 }
 
+static int on_debug_socket(struct service *service, struct cursor *message)
+{
+	int fd = channel_claim_descriptor(&service->channel);
+
+	(void)message;
+	if (fd < 0)
+		return fd;
+
+	debug_link_deinit(&service->debug_link);
+	service->debug_link.socket_fd = fd;
+	return 0;
+}
+
 static int on_file(struct service *service, struct cursor *message)
 {
 	struct message_file file;
@@ -87,7 +103,8 @@ static int on_file(struct service *service, struct cursor *message)
 	int fd = file.has_descriptor ? channel_claim_descriptor(&service->channel) : -1;
 	if (file.has_descriptor && fd < 0)
 		return fd;
-	return catalog_add_file(&service->catalog, file.id, path, fd);
+	return catalog_add_file(&service->catalog, file.id, path, fd,
+				file.without_debug_data ? NULL : &service->debug_link.host);
 }
 
 static int on_forget_file(struct service *service, struct cursor *message)
@@ -257,6 +274,7 @@ static int handle_messages(struct service *service)
 		[MESSAGE_FLUSH] = on_flush,
 		[MESSAGE_EXCERPT] = on_excerpt,
 		[MESSAGE_SEGMENT] = on_segment,
+		[MESSAGE_DEBUG_SOCKET] = on_debug_socket,
 	};
 	enum message_type type;
 	struct cursor message;
@@ -290,6 +308,7 @@ int service_run(int socket_fd)
 		return -ENOMEM;
 
 	service->channel.fd = socket_fd;
+	debug_link_init(&service->debug_link, &service->channel);
 	int r = catalog_init(&service->catalog,
 			     (struct module_observer){ announce_parsing, &service->channel });
 	while (r == 0) {

@@ -67,6 +67,8 @@ static void write_frame(const struct call_tree_frame *frame, struct buffer *outp
 		emit_string_member(output, "file", frame->file);
 	if (frame->line != 0)
 		emit_integer_member(output, "line", frame->line);
+	if (frame->is_inlined)
+		buffer_append_text(output, ",\"inlined\":true");
 	buffer_append_text(output, frame->is_kernel ? ",\"kernel\":true}" : ",\"kernel\":false}");
 }
 

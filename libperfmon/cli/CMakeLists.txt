@@ -3,6 +3,7 @@ add_executable(perfmon-client
   call.c
   child.c
   cli.c
+  debuginfod.c
   doctor.c
   dump.c
   events.c
@@ -12,6 +13,7 @@ add_executable(perfmon-client
   jvm_map.c
   link.c
   main.c
+  naming.c
   progress.c
   record.c
   record_stream.c

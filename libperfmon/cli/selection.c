@@ -1,6 +1,7 @@
 #include "cli/selection.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli/input.h"
 #include "decode/spe_raw_reader.h"
@@ -46,6 +47,21 @@ static int take_time(const struct invocation *invocation, int option, const char
 	return CLI_CONTINUE;
 }
 
+static int take_debug_directory(const struct invocation *invocation, const char *path,
+				struct debug_directories *directories)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return cli_wrong_call(invocation, "--debug-dir %s: %s", path, strerror(errno));
+	if (directories->count == NAMING_MAX_DIRECTORIES)
+		return cli_wrong_call(invocation, "--debug-dir can be given %d times",
+				      NAMING_MAX_DIRECTORIES);
+
+	directories->paths[directories->count++] = path;
+	return CLI_CONTINUE;
+}
+
 int selection_take_option(const struct invocation *invocation, int option, const char *value,
 			  struct selection *selection)
 {
@@ -59,6 +75,8 @@ int selection_take_option(const struct invocation *invocation, int option, const
 		return take_states(invocation, value, &selection->filter.states);
 	if (option == OPTION_FROM || option == OPTION_TO)
 		return take_time(invocation, option, value, &selection->filter);
+	if (option == OPTION_DEBUG_DIR)
+		return take_debug_directory(invocation, value, &selection->debug_directories);
 	if (option == OPTION_MIDR) {
 		char *end = NULL;
 
@@ -104,6 +122,8 @@ int selection_load(const struct selection *selection, const char *path, struct p
 		return cli_fail_with(&error);
 	if (profile->warning[0])
 		cli_note("warning: %s: %s", path, profile->warning);
+	if (naming_apply(&selection->debug_directories, profile) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
 
 	filter.event = selection->event ? profile_find_event(profile, selection->event) : 0;
 	if (filter.event == PROFILE_NONE)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/arguments.h"
+#include "cli/naming.h"
 
 /* clang-format off */
 #define SELECTION_OPTIONS \
@@ -12,6 +13,7 @@
 	{ "from", required_argument, NULL, OPTION_FROM }, \
 	{ "to", required_argument, NULL, OPTION_TO }, \
 	{ "event", required_argument, NULL, 'e' }, \
+	{ "debug-dir", required_argument, NULL, OPTION_DEBUG_DIR }, \
 	{ "midr", required_argument, NULL, OPTION_MIDR }
 /* clang-format on */
 
@@ -23,6 +25,8 @@
 	"      --from TIME       only from this long after the start, such as 1.5s\n"                    \
 	"      --to TIME         only up to this long after the start\n"                                 \
 	"  -e, --event NAME      of a recording with several (default: its first)\n"                     \
+	"      --debug-dir DIR   name frames from the debug files under DIR, by build id; may be\n" \
+	"                        repeated. $DEBUGINFOD_URLS is tried after it\n"                    \
 	"      --midr HEX        the CPU model of a raw *.spe file, which names its data sources\n"
 
 /* A zeroed selection is everything. */
@@ -30,6 +34,7 @@ struct selection {
 	const char *event;
 	uint64_t midr;
 	struct account_filter filter; /* but for its event */
+	struct debug_directories debug_directories;
 };
 
 /* Takes one of SELECTION_OPTIONS. Returns CLI_CONTINUE or the exit status. */

@@ -40,6 +40,9 @@ static struct perfmon_frame describe_frame(const struct profile *profile, const 
 				  ? ""
 				  : profile_text(profile, profile->modules.items[frame->module].path),
 		.kernel = frame->kernel,
+		.file = frame->line > 0 ? profile_text(profile, frame->file) : NULL,
+		.line = frame->line,
+		.inlined = frame->inlined,
 	};
 }
 

@@ -135,6 +135,24 @@ static int label_unnamed(struct profile *profile, struct profile_frame *frame, c
 	return intern_buffer(profile, &label, &frame->label);
 }
 
+static int get_source(struct chunk_reader *reader, json_t *row, struct profile_frame *frame)
+{
+	const struct profile *profile = reader->profile;
+	uint32_t file = 0;
+	uint32_t line = 0;
+
+	if (get_optional(reader, row, "file", profile->strings.count, &file) < 0 ||
+	    get_optional(reader, row, "line", PROFILE_NONE, &line) < 0)
+		return -EBADMSG;
+
+	if (file != PROFILE_NONE && line != PROFILE_NONE) {
+		frame->file = profile->strings.items[file];
+		frame->line = line;
+	}
+	frame->inlined = json_is_true(json_object_get(row, "inlined"));
+	return 0;
+}
+
 static int add_frame(struct chunk_reader *reader, json_t *row)
 {
 	struct profile *profile = reader->profile;
@@ -143,7 +161,8 @@ static int add_frame(struct chunk_reader *reader, json_t *row)
 
 	if (!json_is_object(row) ||
 	    get_optional(reader, row, "function", profile->strings.count, &function) < 0 ||
-	    get_optional(reader, row, "module", profile->modules.count, &frame.module) < 0)
+	    get_optional(reader, row, "module", profile->modules.count, &frame.module) < 0 ||
+	    get_source(reader, row, &frame) < 0)
 		return -EBADMSG;
 
 	int has_offset = get_hex(reader, row, "offset", &frame.offset);

@@ -72,7 +72,8 @@ struct profile_event {
 
 struct profile_module {
 	uint32_t path;
-	uint32_t build_id; /* or PROFILE_NONE */
+	uint32_t build_id;     /* or PROFILE_NONE */
+	bool has_file_offsets; /* in its frames, in place of addresses: a perf.data's file was not at hand */
 	bool kernel;
 };
 
@@ -80,6 +81,9 @@ struct profile_frame {
 	uint32_t label;  /* the symbol, else "module+0xOFFSET" or "[unknown]" */
 	uint32_t module; /* or PROFILE_NONE */
 	uint64_t offset;
+	uint32_t file; /* only with a line */
+	uint32_t line; /* or 0 */
+	bool inlined;  /* in its caller, whose module and offset it shares */
 	bool named;
 	bool kernel;
 };

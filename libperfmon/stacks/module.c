@@ -1,6 +1,7 @@
 #include "stacks/module.h"
 
 #include "base/id_map.h"
+#include "stacks/debug_data.h"
 #include "stacks/elf_file.h"
 
 struct module {
@@ -11,6 +12,8 @@ struct module {
 	int fd;
 	bool is_unread;
 	struct elf_file *file; /* NULL if it is not readable ELF */
+	const struct debug_host *debug_host;
+	struct debug_data *debug; /* NULL without a host or a file */
 	char path[];
 };
 
@@ -46,6 +49,11 @@ int module_new_vdso(struct module **ret)
 	return 0;
 }
 
+void module_use_debug_data(struct module *module, const struct debug_host *host)
+{
+	module->debug_host = host;
+}
+
 struct module *module_ref(struct module *module)
 {
 	if (module)
@@ -70,6 +78,7 @@ void module_unref(struct module *module)
 		return;
 
 	module_forget_sites(module);
+	debug_data_free(module->debug);
 	elf_file_free(module->file);
 	fd_close(&module->fd);
 	free(module);
@@ -118,6 +127,21 @@ static void describe(struct module *module, uint64_t file_offset, struct site *s
 		site->symbol = elf_file_symbol(module->file, site->address + 1);
 }
 
+/* The file's own tables come first, so that a function's name does not depend on what is installed. */
+static void fill_gaps(struct module *module, uint64_t file_offset, struct site *site)
+{
+	if (!module->debug || !elf_file_address(module->file, file_offset, &site->address))
+		return;
+
+	site->has_debug_data = true;
+	if (!site->rule)
+		site->rule = debug_data_unwind_rule(module->debug, site->address);
+	if (!site->symbol)
+		site->symbol = debug_data_symbol(module->debug, site->address);
+	if (!site->symbol && site->rule && site->rule->is_signal_frame)
+		site->symbol = debug_data_symbol(module->debug, site->address + 1);
+}
+
 /* The first site is what makes the file's tables be read. */
 static void parse_and_describe(struct module *module, uint64_t file_offset, struct site *site)
 {
@@ -129,6 +153,9 @@ static void parse_and_describe(struct module *module, uint64_t file_offset, stru
 	module->is_unread = false;
 	if (elf_file_open(module->fd, &module->file) < 0)
 		fd_close(&module->fd);
+	else if (module->debug_host)
+		debug_data_new(module->fd, module_build_id(module),
+			       (struct debug_client){ module->debug_host, module->id }, &module->debug);
 	describe(module, file_offset, site);
 
 	if (observer)
@@ -151,6 +178,7 @@ static const struct site *add_site(struct module *module, uint64_t file_offset)
 		parse_and_describe(module, file_offset, site);
 	else
 		describe(module, file_offset, site);
+	fill_gaps(module, file_offset, site);
 	return MOVE(site);
 }
 
@@ -159,6 +187,13 @@ const struct site *module_site(struct module *module, uint64_t file_offset)
 	const struct site *site = id_map_get(&module->sites, file_offset);
 
 	return site ? site : add_site(module, file_offset);
+}
+
+void site_source(const struct site *site, struct source_frames *ret)
+{
+	ret->count = 0;
+	if (site->has_debug_data)
+		debug_data_source(site->module->debug, site->address, ret);
 }
 
 bool site_function_start(const struct site *site, uint64_t *ret)

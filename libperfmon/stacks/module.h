@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/cleanup.h"
+#include "stacks/source_map.h"
 #include "stacks/unwind_rule.h"
 
 #define MODULE_MAX_SITES (1 << 20)
@@ -18,6 +19,7 @@ struct module;
 struct site {
 	struct unwind_rule *rule; /* NULL: only a frame pointer leads on from here */
 	bool is_clone_return;     /* see machine_is_clone_return */
+	bool has_debug_data;      /* its module may have some, and `address` is one to look up there */
 	uint64_t id;              /* never used again, in any module */
 	struct module *module;
 	uint64_t address;   /* as the linker saw it; the file offset if the file is not readable ELF */
@@ -38,6 +40,9 @@ int module_new(uint64_t id, const char *path, int fd, const struct module_observ
 	       struct module **ret);
 int module_new_vdso(struct module **ret);
 
+/* Has the module use debug data, from its first site on. `host` must outlive it. */
+void module_use_debug_data(struct module *module, const struct debug_host *host);
+
 struct module *module_ref(struct module *module);
 void module_unref(struct module *module);
 DEFINE_AUTO(struct module *, module_unref)
@@ -50,6 +55,9 @@ const char *module_build_id(const struct module *module);
 /* Valid until the module forgets its sites. NULL if the cache is full or memory ran out. */
 const struct site *module_site(struct module *module, uint64_t file_offset);
 void module_forget_sites(struct module *module);
+
+/* The functions, inlined or not, that a site is in. None without DWARF. Valid while the module lives. */
+void site_source(const struct site *site, struct source_frames *ret);
 
 /* Where the function around a site starts, by its unwind entry. */
 bool site_function_start(const struct site *site, uint64_t *ret);

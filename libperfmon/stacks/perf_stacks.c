@@ -11,7 +11,10 @@
 
 static int add_module(struct importer *importer, struct import_file *file)
 {
-	struct profile_module row = { .path = file->path, .build_id = PROFILE_NONE, .kernel = !file->module };
+	struct profile_module row = { .path = file->path,
+				      .build_id = PROFILE_NONE,
+				      .has_file_offsets = file->trust == IMPORT_UNMATCHED,
+				      .kernel = !file->module };
 	const char *build_id = file->module && file->trust == IMPORT_SAME_BUILD
 				       ? module_build_id(file->module)
 				       : file->build_id.hex;

@@ -54,6 +54,9 @@ static void put_sample(struct perf_places *places, const struct profile_sample *
 		uint64_t wanted =
 			profile->frames.items[frame].kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
 
+		/* perf finds these itself, at their caller's address. */
+		if (profile->frames.items[frame].inlined)
+			continue;
 		if (wanted != context)
 			chain[count++] = context = wanted;
 		chain[count++] = perf_places_frame(places, sample->thread, &origin, frame, 0);

@@ -37,6 +37,7 @@ def main():
     options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     os.environ["PERFMOND_BUILD"] = str(options.build)
+    os.environ.pop("DEBUGINFOD_URLS", None)
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
 
     jobs = unit.jobs(options.build, options.filters) + end_to_end.jobs(options.filters)

@@ -50,6 +50,9 @@ struct perfmon_frame {
 	const char *function; /* the symbol, else "module+0xOFFSET" or "[unknown]" */
 	const char *module;   /* its path; empty if unknown */
 	bool kernel;
+	const char *file; /* of its source; NULL if unknown */
+	uint32_t line;    /* for a caller, that of the call; 0 if unknown */
+	bool inlined;     /* its code is part of its caller's */
 };
 
 struct perfmon_stack {

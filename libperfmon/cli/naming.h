@@ -1,0 +1,16 @@
+/* Names a recording's frames afterwards, from --debug-dir and from debuginfod servers. */
+#pragma once
+
+#include "profile/profile.h"
+
+#define NAMING_MAX_DIRECTORIES 16
+/* In all the directories together. Past this, only their .build-id trees are used. */
+#define NAMING_MAX_FILES 200000
+
+struct debug_directories {
+	size_t count;
+	const char *paths[NAMING_MAX_DIRECTORIES];
+};
+
+/* Does nothing without a directory or a server. Returns the exit status. */
+int naming_apply(const struct debug_directories *directories, struct profile *profile);
