@@ -50,8 +50,6 @@ struct call_tree_frame {
 	const char *function;    /* NULL without a symbol */
 	const char *module_path; /* NULL if nothing known was mapped there */
 	uint64_t offset;         /* of the enclosing function, where that is known, else of the instruction */
-	const char *file;        /* NULL if it is unknown */
-	uint32_t line;
 	bool is_inlined;
 	bool is_kernel;
 	const char *file; /* of the source, or NULL */

@@ -255,7 +255,7 @@ static bool read_section(struct intake *intake, const struct stored_section *sec
 struct image_head {
 	Elf64_Ehdr file;
 	Elf64_Shdr sections[2 + MAX_PART_SECTIONS];
-	char names[MAX_PART_SECTIONS][24];
+	char names[2 + MAX_PART_SECTIONS][24];
 };
 
 /* Returns the image's size, or 0 if it would be too large. */
@@ -275,8 +275,8 @@ static size_t lay_out(const struct stored_section *sections, size_t count, struc
 		if (sections[i].size > DWARF_MAX_FILE_BYTES)
 			return 0;
 
-		memcpy(head->names[i], sections[i].name, strlen(sections[i].name));
-		head->sections[2 + i] = (Elf64_Shdr){ .sh_name = (Elf64_Word)(i * sizeof(head->names[i])),
+		memcpy(head->names[2 + i], sections[i].name, strlen(sections[i].name));
+		head->sections[2 + i] = (Elf64_Shdr){ .sh_name = (Elf64_Word)((2 + i) * sizeof(head->names[0])),
 						      .sh_type = SHT_PROGBITS,
 						      .sh_offset = size,
 						      .sh_size = sections[i].size };

@@ -22,11 +22,6 @@ static void append_frame(struct buffer *out, const json_t *frame, const struct t
 		if (integer_member(frame, "line") > 0)
 			buffer_printf(out, ":%lld", integer_member(frame, "line"));
 	}
-	if (integer_member(frame, "line") > 0) {
-		buffer_append_text(out, "  ");
-		text_append(out, basename(text_member(frame, "file")));
-		buffer_printf(out, ":%lld", integer_member(frame, "line"));
-	}
 	if (json_is_true(json_object_get(frame, "inlined")))
 		buffer_append_text(out, " (inlined)");
 	text_set_color(out, style, TEXT_PLAIN);

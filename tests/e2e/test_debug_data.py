@@ -44,8 +44,8 @@ class Inlining(DebugCase):
 
     def test_the_text_shows_files_and_lines(self):
         text = self.client("stacks", "-p", self.start_waiting(self.build("program")).pid).stdout
-        self.assertRegex(text, rf"true_inner +program  inlining.c:{line_of('inner')} \(inlined\)\n")
-        self.assertRegex(text, rf"true_outer +program  inlining.c:{line_of('outer')}\n")
+        self.assertRegex(text, rf"true_inner +\S+/inlining.c:{line_of('inner')} \(inlined\)\n")
+        self.assertRegex(text, rf"true_outer +\S+/inlining.c:{line_of('outer')}\n")
 
     def test_a_recording_agrees_with_addr2line_at_every_address(self):
         self.need_programs("addr2line")
