@@ -255,7 +255,7 @@ class Containers(SeparateCase):
         program = self.build(root / inside.relative_to("/"), "-static")
         self.need_programs("unshare", "pivot_root")
         command = ["unshare", "--mount", "sh", "-c",
-                   f'mount --bind {root} {root} && cd {root} && pivot_root . . && exec {inside} "$@"', "sh"]
+                   f'mount --bind {root} {root} && cd {root} && mkdir old && pivot_root . old && exec {inside} "$@"', "sh"]
         return root, program, command
 
     def functions(self, process):

@@ -26,8 +26,9 @@ class DebugCase(TestCase):
     def build(self, name, *flags, prefix="true", compiler="gcc"):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.run_program(compiler, "-O2", "-g", "-w", "-fno-toplevel-reorder", "-fno-reorder-functions",
-                         "-falign-functions=1", f"-DPREFIX={prefix}", "-Wl,--build-id", *flags, FIXTURE, "-o", path)
+        packed = ["-fno-toplevel-reorder", "-fno-reorder-functions", "-falign-functions=1"] * (compiler == "gcc")
+        self.run_program(compiler, "-O2", "-g", "-w", *packed,
+                         f"-DPREFIX={prefix}", "-Wl,--build-id", *flags, FIXTURE, "-o", path)
         return path
 
     def split(self, program, debug=None, link=True):
