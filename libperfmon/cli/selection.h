@@ -25,8 +25,8 @@
 	"      --from TIME       only from this long after the start, such as 1.5s\n"                    \
 	"      --to TIME         only up to this long after the start\n"                                 \
 	"  -e, --event NAME      of a recording with several (default: its first)\n"                     \
-	"      --debug-dir DIR   name frames from the debug files under DIR, by build id; may be\n" \
-	"                        repeated. $DEBUGINFOD_URLS is tried after it\n"                    \
+	"      --debug-dir DIR   name frames from the debug files under DIR, by build id; may be\n"      \
+	"                        repeated. $DEBUGINFOD_URLS is tried after it\n"                         \
 	"      --midr HEX        the CPU model of a raw *.spe file, which names its data sources\n"
 
 /* A zeroed selection is everything. */
