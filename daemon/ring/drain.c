@@ -6,12 +6,13 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/random.h"
-#include "thread.h"
 #include "pulse.h"
+#include "thread.h"
 
 /* Jittered, since the sampling clocks restart from these moments. */
 #define INTERVAL_MIN_MS 35
 #define INTERVAL_MAX_MS 65
+#define LEISURE_FACTOR 5
 
 struct drain {
 	struct inbox *inbox;
@@ -20,6 +21,7 @@ struct drain {
 	pthread_t thread;
 	bool started;
 	atomic_bool active;
+	atomic_bool leisurely;
 	atomic_bool quitting;
 
 	pthread_mutex_t mutex;
@@ -49,10 +51,13 @@ static void *drain_main(void *argument)
 	pulse_adopt(PULSE_DRAIN);
 	thread_make_prompt();
 	while (!drain->quitting) {
-		const int timeout_ms =
-			drain->active ? (int)random_between(&random, INTERVAL_MIN_MS, INTERVAL_MAX_MS) : -1;
+		const uint64_t factor = drain->leisurely ? LEISURE_FACTOR : 1;
+		const int timeout_ms = drain->active ? (int)random_between(&random, factor * INTERVAL_MIN_MS,
+									   factor * INTERVAL_MAX_MS)
+						     : -1;
 
-		pulse_rest(timeout_ms < 0 ? UINT64_MAX : clock_now_ns() + INTERVAL_MAX_MS * NS_PER_MS);
+		pulse_rest(timeout_ms < 0 ? UINT64_MAX
+					  : clock_now_ns() + factor * INTERVAL_MAX_MS * NS_PER_MS);
 		if (epoll_wait(drain->epoll_fd, events, ARRAY_LENGTH(events), timeout_ms) > 0)
 			bell_silence(drain->bell_fd);
 		pulse_beat();
@@ -113,6 +118,12 @@ void drain_set_active(struct drain *drain, bool active)
 {
 	drain->active = active;
 	drain_kick(drain);
+}
+
+void drain_set_leisurely(struct drain *drain, bool leisurely)
+{
+	if (atomic_exchange(&drain->leisurely, leisurely) && !leisurely)
+		drain_kick(drain);
 }
 
 void drain_add(struct drain *drain, struct drain_source *source)

@@ -24,6 +24,9 @@ void drain_free(struct drain *drain);
 /* An inactive drain wakes only when it is kicked. */
 void drain_set_active(struct drain *drain, bool active);
 
+/* While nobody waits for results it comes less often, since each round also wakes the router and a worker. */
+void drain_set_leisurely(struct drain *drain, bool leisurely);
+
 void drain_add(struct drain *drain, struct drain_source *source);
 void drain_remove(struct drain *drain, struct drain_source *source);
 

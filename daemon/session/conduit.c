@@ -9,8 +9,6 @@
 /* Counted in ticks, not time, so that a daemon that was itself paused does not blame its worker. */
 #define MAX_SILENT_TICKS 60
 #define MAX_EXCUSED_TICKS 480
-/* So at every fourth tick. */
-#define HISTORY_FLUSH_NS (900 * NS_PER_MS)
 #define MAX_THREADS (UINT32_C(1) << 24)
 #define MAX_OPEN_THREADS (MESSAGE_MAX_BYTES / sizeof(uint32_t) - 64)
 
@@ -169,12 +167,6 @@ int conduit_sweep(struct conduit *conduit, uint64_t since_ns)
 	const struct message_sweep message = { .slot = conduit->slot, .since_ns = since_ns };
 
 	return send_message(conduit, MESSAGE_SWEEP, &message, sizeof(message));
-}
-
-bool conduit_is_due(const struct conduit *conduit, uint64_t now_ns)
-{
-	return conduit->unanswered == 0 &&
-	       (!conduit->settings->is_history || now_ns - conduit->flushed_ns >= HISTORY_FLUSH_NS);
 }
 
 void conduit_watch(struct conduit *conduit)

@@ -52,8 +52,5 @@ int conduit_flush(struct conduit *conduit, enum flush_kind kind);
 /* Says that a pass begun after `since_ns` has captured every live thread. */
 int conduit_sweep(struct conduit *conduit, uint64_t since_ns);
 
-/* Whether a tick should flush. */
-bool conduit_is_due(const struct conduit *conduit, uint64_t now_ns);
-
-/* Call it four times a second. It kills a worker that has stopped answering. */
+/* Call it at each tick. It kills a worker that has stopped answering. */
 void conduit_watch(struct conduit *conduit);

@@ -112,7 +112,7 @@ static void resync_after_loss(struct session *session, uint64_t now_ns)
 
 static void tick(struct session *session, uint64_t now_ns)
 {
-	session->tick_ns = now_ns + TICK_NS;
+	session->tick_ns = now_ns + (session->settings.is_history ? NS_PER_SECOND : TICK_NS);
 	conduit_watch(&session->conduit);
 	if (session->state != SESSION_RUNNING || session->settings.kind == OUTPUT_STACKS)
 		return;
@@ -124,7 +124,7 @@ static void tick(struct session *session, uint64_t now_ns)
 	aux_tap_watch(session->tap);
 	resync_after_loss(session, now_ns);
 	session->flush_withheld |= backlog_is_full(&session->backlog);
-	if (conduit_is_due(&session->conduit, now_ns) && !backlog_is_full(&session->backlog) &&
+	if (session->conduit.unanswered == 0 && !backlog_is_full(&session->backlog) &&
 	    conduit_flush(&session->conduit, FLUSH_MORE) < 0)
 		fail(session);
 }

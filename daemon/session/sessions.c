@@ -151,12 +151,23 @@ static void refund_running(struct session_member *member)
 			charge_refund(&member->charges[resource]);
 }
 
+static void pace_drain(const struct sessions *sessions)
+{
+	const struct session_member *member;
+	bool has_client = false;
+
+	LIST_FOREACH(member, &sessions->members, neighbours)
+		has_client |= member->charges[RESOURCE_SLOTS].amount > 0 && !member->settings->is_history;
+	drain_set_leisurely(sessions->engine->drain, !has_client && sessions->engine->slots);
+}
+
 int sessions_take_slot(struct sessions *sessions, struct session_member *member, uint32_t *ret_slot,
 		       struct error *error)
 {
 	int r = charge_running(member, error) ?: engine_take_slot(sessions->engine, ret_slot, error);
 	if (r < 0)
 		refund_running(member);
+	pace_drain(sessions);
 	return r;
 }
 
@@ -164,4 +175,5 @@ void sessions_return_slot(struct sessions *sessions, struct session_member *memb
 {
 	engine_return_slot(sessions->engine, slot);
 	refund_running(member);
+	pace_drain(sessions);
 }

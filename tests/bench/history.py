@@ -1,6 +1,6 @@
 """What the always-on history costs in CPU, and whether its memory is flat while processes come and go.
 
-HISTORY_COST_SECONDS (default 60, one whole segment) and HISTORY_CHURN_SECONDS (default 600) set the lengths.
+PERFMOND_HISTORY_SECONDS (default 60, one whole segment) and PERFMOND_CHURN_SECONDS (default 600) set the lengths.
 """
 
 import ctypes
@@ -48,7 +48,7 @@ def bpf_ns(pid):
 
 
 def measure_cost(case):
-    seconds = float(os.environ.get("HISTORY_COST_SECONDS", 60))
+    seconds = float(os.environ.get("PERFMOND_HISTORY_SECONDS", 60))
     count_bpf_time(case)
     crowd = case.start_workload("crowd", THREADS, ACTIVE)
     case.start("sh", "-c", "while :; do :; done")
@@ -87,7 +87,7 @@ def stored_bytes(pid):
 
 
 def measure_memory(case):
-    seconds = int(os.environ.get("HISTORY_CHURN_SECONDS", 600))
+    seconds = int(os.environ.get("PERFMOND_CHURN_SECONDS", 600))
     start_history(case, f"MaxMemory={STORE_BYTES}")
     pids = [case.daemon.pid, *case.daemon.workers()]
     case.start("sh", "-c", "while :; do /bin/true; sleep 0.001; done")
