@@ -15,6 +15,7 @@
 #include "server/server.h"
 #include "server/sources.h"
 #include "supervision.h"
+#include "thread.h"
 #include "varlink/address.h"
 #include "worker/worker.h"
 
@@ -104,6 +105,7 @@ static int run_supervised(const struct daemon_options *options, struct lifetime 
 	AUTO(supervision_free) struct supervision *supervision = NULL;
 	AUTO(config_reload_free) struct config_reload *reload = NULL;
 
+	thread_make_prompt_alone();
 	if (options->is_private)
 		return lifetime_run(lifetime);
 

@@ -1,6 +1,8 @@
 #include "thread.h"
 
+#include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -10,6 +12,8 @@
 #define THREAD_STACK_BYTES ((size_t)1 << 20)
 #define PROMPT_NICE (-15)
 #define PROMPT_SLICE_NS 300000
+/* SCHED_FLAG_RESET_ON_FORK, whose header clashes with the C library's. */
+#define RESET_ON_FORK 1
 
 int thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *ret)
 {
@@ -30,7 +34,7 @@ int thread_start(const char *name, void *(*run)(void *), void *argument, pthread
 	return -r;
 }
 
-void thread_make_prompt(void)
+static bool set_scheduling(int niceness, uint64_t flags)
 {
 	/* The kernel's struct sched_attr. Since Linux 6.12, a short slice lets a thread preempt others. */
 	struct {
@@ -39,12 +43,23 @@ void thread_make_prompt(void)
 		int32_t nice;
 		uint32_t priority;
 		uint64_t slice_ns, deadline_ns, period_ns;
-	} attributes = { .size = sizeof(attributes), .nice = PROMPT_NICE, .slice_ns = PROMPT_SLICE_NS };
+	} attributes = {
+		.size = sizeof(attributes), .flags = flags, .nice = niceness, .slice_ns = PROMPT_SLICE_NS
+	};
 
-	if (syscall(SYS_sched_setattr, 0, &attributes, 0) == 0)
-		return;
-	attributes.nice = nice(0);
-	syscall(SYS_sched_setattr, 0, &attributes, 0);
+	return syscall(SYS_sched_setattr, 0, &attributes, 0) == 0;
+}
+
+void thread_make_prompt(void)
+{
+	if (!set_scheduling(PROMPT_NICE, 0))
+		set_scheduling(nice(0), 0);
+}
+
+void thread_make_prompt_alone(void)
+{
+	if (nice(0) == 0 && sched_getscheduler(0) == SCHED_OTHER)
+		set_scheduling(PROMPT_NICE, RESET_ON_FORK);
 }
 
 int bell_new(void)

@@ -12,6 +12,12 @@ int thread_start(const char *name, void *(*run)(void *), void *argument, pthread
  */
 void thread_make_prompt(void);
 
+/*
+ * The same for the event loop, which would otherwise lose its CPU to each sampler that it wakes. What it
+ * starts inherits nothing, and a priority that the administrator has set stays.
+ */
+void thread_make_prompt_alone(void);
+
 /* A bell is a non-blocking eventfd: readable from when it is rung until it is silenced. */
 int bell_new(void);
 void bell_ring(int bell_fd);

@@ -116,8 +116,8 @@ void drain_free(struct drain *drain)
 
 void drain_set_active(struct drain *drain, bool active)
 {
-	drain->active = active;
-	drain_kick(drain);
+	if (atomic_exchange(&drain->active, active) != active)
+		drain_kick(drain);
 }
 
 void drain_set_leisurely(struct drain *drain, bool leisurely)

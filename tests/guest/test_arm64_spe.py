@@ -196,7 +196,7 @@ class Spe(GuestCase):
             with self.subTest(partial=partial):
                 self.set_knobs(sequence=1, only="spe_work", burst=8, partial=partial, collide=partial)
                 profile = self.record_spe("--levels", "user", "--buffer-size", "64K", "--keep-records",
-                                          "--", "spe_work", "both", 300)
+                                          "--", "spe_work", "both", 1200)
                 written = self.written()
                 self.assertGreater(max(written) * RECORD_BYTES, 2 * RING_BYTES)
                 self.assertEqual(sorted(int(row["virtualAddress"], 16) for row in self.records_of(profile)),
