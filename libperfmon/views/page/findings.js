@@ -1,0 +1,40 @@
+// What the page opens on: the verdict, the quality and the locks. They are those of the whole export.
+
+/**
+ * Where most of a lock's waiting time found its waiters, or its owners.
+ * @typedef {{thread: string, state: string, calls: string[]}} Whereabouts
+ * @typedef {{name: string, ns: number, waiterCount: number, waiter: Whereabouts | null, ownerTid: number,
+ *            owner: Whereabouts | null}} ContendedLock
+ * @typedef {{verdict: string, locks: ContendedLock[], lockCount: number}} Findings
+ */
+
+const CALLS_SHOWN = 3;
+
+/** @param {Whereabouts | null} where */
+function lastCalls(where) {
+  return where?.calls.slice(-CALLS_SHOWN).join(" › ") ?? "";
+}
+
+/** @param {Findings} findings */
+function showLocks({ locks, lockCount }) {
+  /** @type {Column<ContendedLock>[]} */
+  const columns = [
+    { title: "Lock", text: true, value: (lock) => lock.name },
+    { title: "Time lost", value: (lock) => lock.ns, show: (lock) => formatDuration(lock.ns) },
+    { title: "Waiters", value: (lock) => lock.waiterCount },
+    { title: "Waiting most in", text: true, value: (lock) => lastCalls(lock.waiter) },
+    { title: "Owner", text: true, value: (lock) => lock.owner?.thread ?? (lock.ownerTid ? `tid ${lock.ownerTid}` : "unknown") },
+    { title: "Meanwhile most often", text: true, value: ({ owner }) => owner ? `${owner.state} in ${lastCalls(owner)}` : "" },
+  ];
+  byId("locks").hidden = locks.length === 0;
+  new Table(byId("locks"), columns, 1).show(locks);
+  if (lockCount > locks.length) byId("locks").append(element("p", "quiet", `The costliest of ${plural(lockCount, "lock")}.`));
+}
+
+/** @param {About} about */
+function showFindings({ findings, quality }) {
+  const lines = (/** @type {string} */ text) => text.split("\n").filter((line) => line);
+  byId("verdict").append(...lines(findings.verdict).map((line) => element("li", "", line)));
+  byId("quality").append(...lines(quality).map((line, index) => element("p", index > 0 ? "warning" : "", line)));
+  showLocks(findings);
+}

@@ -1,0 +1,54 @@
+// The table of functions, by self and total amount.
+
+/** @typedef {{name: number, self: number, total: number, amounts: number[]}} FunctionRow */
+
+/** A recursive function's total counts each stack once. @param {Account} account @returns {FunctionRow[]} */
+function sumFunctions(account) {
+  const { places, amounts, recording: { stacks, names } } = account;
+  const self = new Float64Array(names.length), below = new Float64Array(stacks.count * STATES);
+  for (let place = 0; place < places.count; place++) {
+    const stack = places.stack[place];
+    for (let state = 0; state < STATES; state++) {
+      below[stack * STATES + state] += amounts[place * STATES + state];
+      self[stacks.name[stack]] += amounts[place * STATES + state];
+    }
+  }
+  for (let stack = stacks.count - 1; stack > ROOT; stack--)
+    for (let state = 0; state < STATES; state++) below[stacks.parent[stack] * STATES + state] += below[stack * STATES + state];
+
+  const totals = new Float64Array(names.length * STATES), countedUntil = new Uint32Array(names.length);
+  for (let stack = 1; stack < stacks.count; stack++) {
+    const name = stacks.name[stack];
+    if (stack < countedUntil[name]) continue;
+    countedUntil[name] = stacks.end[stack];
+    for (let state = 0; state < STATES; state++) totals[name * STATES + state] += below[stack * STATES + state];
+  }
+
+  const rows = [];
+  for (let name = 0, at = 0; name < names.length; name++, at += STATES) {
+    const total = totals[at + RUNNING] + totals[at + RUNNABLE] + totals[at + BLOCKED];
+    if (total > 0) rows.push({ name, self: self[name], total, amounts: [totals[at], totals[at + 1], totals[at + 2]] });
+  }
+  return rows;
+}
+
+/**
+ * @param {Account} account @param {(amount: number) => string} formatAmount @param {(text: string) => void} find
+ * @returns {Table<FunctionRow>}
+ */
+function functionTable(account, formatAmount, find) {
+  const { names } = account.recording;
+  /** @type {(key: "self" | "total", title: string) => Column<FunctionRow>[]} */
+  const amountColumns = (key, title) => [
+    { title, value: (row) => row[key], show: (row) => row[key] > 0 ? formatAmount(row[key]) : "–" },
+    { title: `${title} %`, value: (row) => row[key], show: (row) => formatShare(row[key], account.total()) },
+  ];
+  return new Table(byId("functions"), [
+    { title: "Function", text: true, value: (row) => names[row.name].text,
+      show: ({ name }) => element("span", "", button(names[name].text, () => find(names[name].text)),
+                                  element("span", "quiet", names[name].kind === KERNEL ? " kernel" : "")) },
+    ...amountColumns("self", "Self"),
+    ...amountColumns("total", "Total"),
+    { title: "Total by state", text: true, value: (row) => -row.amounts[RUNNING], show: (row) => meter(row.amounts, account.total()) },
+  ], 1);
+}

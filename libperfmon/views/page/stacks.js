@@ -1,0 +1,78 @@
+// The stacks, as a tree in typed arrays. They are numbered depth first, so a subtree is a range of numbers.
+
+/** In place of a stack: the export's filters left it out. It still takes its share of its thread's time. */
+const HIDDEN = -1;
+const ROOT = 0;
+const USER = 0, KERNEL = 1, LABEL = 2;
+
+/** @typedef {{text: string, kind: number}} Name */
+
+/**
+ * The first index from `low` whose value is at least `value`, or `high`.
+ * @param {ArrayLike<number>} sorted @param {number} value @param {number} low @param {number} high
+ */
+function lowerBound(sorted, value, low, high) {
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle] < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/**
+ * A stable counting sort. The indices that have the key K are `order[first[K]]` up to `order[first[K + 1]]`.
+ * @param {ArrayLike<number>} keys @param {number} keyCount
+ */
+function groupByKey(keys, keyCount) {
+  const first = new Uint32Array(keyCount + 1), order = new Uint32Array(keys.length);
+  for (let i = 0; i < keys.length; i++) first[keys[i] + 1]++;
+  for (let key = 0; key < keyCount; key++) first[key + 1] += first[key];
+  const next = first.slice();
+  for (let i = 0; i < keys.length; i++) order[next[keys[i]]++] = i;
+  return { first, order };
+}
+
+class Stacks {
+  /**
+   * Takes them as the file numbers them, parents first.
+   * @param {Uint32Array} parents @param {Uint32Array} nameIds @param {Name[]} names
+   */
+  constructor(parents, nameIds, names) {
+    const count = this.count = parents.length;
+    /** The number of each of the file's stacks. */
+    this.numberOf = new Uint32Array(count);
+    this.parent = new Uint32Array(count);
+    this.name = new Uint32Array(count);
+    /** The first stack that is not in the subtree. */
+    this.end = new Uint32Array(count);
+
+    const sizes = new Uint32Array(count).fill(1);
+    for (let i = count - 1; i > 0; i--) sizes[parents[i]] += sizes[i];
+
+    const rank = new Uint32Array(names.length);
+    names.map((_, id) => id).sort((a, b) => names[a].text < names[b].text ? -1 : 1)
+      .forEach((id, place) => { rank[id] = place; });
+    const offsets = new Uint32Array(count), used = new Uint32Array(count);
+    for (const i of groupByKey(nameIds.map((id) => rank[id]), names.length).order) {
+      if (i === ROOT) continue;
+      offsets[i] = 1 + used[parents[i]];
+      used[parents[i]] += sizes[i];
+    }
+    for (let i = 0; i < count; i++) {
+      const number = this.numberOf[i] = this.numberOf[parents[i]] + offsets[i];
+      this.parent[number] = this.numberOf[parents[i]];
+      this.name[number] = nameIds[i];
+      this.end[number] = number + sizes[i];
+    }
+
+    // The file's first three are the root, [truncated] and [truncated];[unsampled].
+    this.truncated = this.numberOf[1];
+    this.unsampled = this.numberOf[2];
+  }
+
+  /** @param {number} stack */
+  hasNoFrames(stack) {
+    return stack === ROOT || stack === this.truncated || stack === this.unsampled;
+  }
+}
