@@ -10,6 +10,9 @@ add_library(perfmon_views STATIC
   hot_spots.c
   machine.c
   outline.c
+  page.c
+  page_findings.c
+  page_rows.c
   perf_data.c
   perf_places.c
   place_sums.c
@@ -27,3 +30,4 @@ add_library(perfmon_views STATIC
   text.c)
 target_link_libraries(perfmon_views PUBLIC perfmon_profile)
 target_link_libraries(perfmon_views PRIVATE perfmon_perf_import)
+include(page/page.cmake)

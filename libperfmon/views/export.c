@@ -1,5 +1,5 @@
 #include "views/export.h"
 
 const struct export_format *const export_formats[] = {
-	&export_folded, &export_svg, &export_perf_data, &export_spe_records, NULL,
+	&export_folded, &export_html, &export_svg, &export_perf_data, &export_spe_records, NULL,
 };

@@ -23,6 +23,7 @@ struct export_format {
 };
 
 extern const struct export_format export_folded;
+extern const struct export_format export_html;
 extern const struct export_format export_svg;
 extern const struct export_format export_perf_data;
 extern const struct export_format export_spe_records;

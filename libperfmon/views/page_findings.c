@@ -1,5 +1,5 @@
 /* What the page opens on. */
-#include "base/arithmetic.h"
+#include "base/id_map.h"
 #include "views/gist.h"
 #include "views/hot_spots.h"
 #include "views/page.h"
@@ -36,7 +36,8 @@ static json_t *describe_calls(struct finder *finder, const struct verdict_place 
 		return NULL;
 	gist_drop_kernel_step(&finder->gist);
 	VECTOR_FOREACH(step, &finder->gist.steps)
-		if (json_array_append_new(calls, json_text(interner_get(&finder->gist.words, *step, NULL))) < 0)
+		if (json_array_append_new(calls, json_text(interner_get(&finder->gist.words, *step, NULL))) <
+		    0)
 			return NULL;
 	return MOVE(calls);
 }
@@ -48,8 +49,9 @@ static json_t *describe_heaviest(struct finder *finder, const struct verdict_pla
 
 	if (places->count == 0)
 		return json_null();
-	return json_pack("{ss ss so}", "thread", profile_text(profile, profile->threads.items[place->thread].name),
-			 "state", profile_state_name(place->state), "calls", describe_calls(finder, place));
+	return json_pack("{ss ss so}", "thread",
+			 profile_text(profile, profile->threads.items[place->thread].name), "state",
+			 profile_state_name(place->state), "calls", describe_calls(finder, place));
 }
 
 static json_t *describe_lock(struct finder *finder, const struct verdict_lock *lock)
@@ -62,8 +64,8 @@ static json_t *describe_lock(struct finder *finder, const struct verdict_lock *l
 	verdict_append_wait(&finder->text, finder->profile, lock->wait, lock->is_gil);
 	json_t *name = take_text(finder);
 	return json_pack("{so sf sI so si so}", "name", name, "ns", (double)lock->ns, "waiterCount",
-			 (json_int_t)waiters.count, "waiter", describe_heaviest(finder, &lock->waiters), "ownerTid",
-			 lock->owners.count > 0 ? lock->owners.items[0].tid : 0, "owner",
+			 (json_int_t)waiters.count, "waiter", describe_heaviest(finder, &lock->waiters),
+			 "ownerTid", lock->owners.count > 0 ? lock->owners.items[0].tid : 0, "owner",
 			 describe_heaviest(finder, &lock->meanwhile));
 }
 
@@ -79,5 +81,6 @@ json_t *page_describe_findings(const struct profile *profile, const struct accou
 		if (json_array_append_new(locks, describe_lock(&finder, lock)) < 0)
 			return NULL;
 	hot_spots_append(&finder.text, profile, account, SENTENCE_COLUMNS);
-	return json_pack("{so sO sI}", "verdict", take_text(&finder), "locks", locks, "lockCount", (json_int_t)verdict.lock_count);
+	return json_pack("{so sO sI}", "verdict", take_text(&finder), "locks", locks, "lockCount",
+			 (json_int_t)verdict.lock_count);
 }

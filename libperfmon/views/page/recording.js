@@ -131,7 +131,10 @@ class Recording {
     }
     this.stacks = new Stacks(parents, nameIds, this.names);
     this.firstJobName = this.names.length;
-    for (const job of jobs.keys()) this.names.push({ kind: LABEL, text: printable(job) });
+    const program = this.threads[0]?.process;
+    const prefix = this.threads.every((thread) => thread.process === program) ? `${program}/` : "";
+    for (const job of [...jobs.keys()].map(printable))
+      this.names.push({ kind: LABEL, text: job.startsWith(prefix) ? job.slice(prefix.length) : job });
 
     /** @type {Samples} */
     this.samples = { first: samples.first, time: samples.time, stack: this.renumber(samples.columns[0]),

@@ -56,6 +56,7 @@ class Surface {
       canvas.style.height = `${height}px`;
       pen.scale(ratio, ratio);
       pen.font = `12px ${colors.sans}`;
+      pen.textRendering = "optimizeSpeed"; // no ligatures, which turn the x of 0x10 into a times sign
       pen.textBaseline = "middle";
       if (width > 0) this.paint(colors);
     });
