@@ -25,6 +25,10 @@ add_executable(perfmon-client
   sources.c
   stacks.c
   stat.c
+  top.c
+  top_screen.c
   target.c)
 target_link_libraries(perfmon-client PRIVATE perfmon_client perfmon_views)
 target_link_libraries(perfmon-client PRIVATE perfmon_perf_import)
+pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
+target_link_libraries(perfmon-client PRIVATE PkgConfig::NCURSES)

@@ -37,6 +37,7 @@ extern const struct subcommand subcommand_sessions;
 extern const struct subcommand subcommand_sources;
 extern const struct subcommand subcommand_stacks;
 extern const struct subcommand subcommand_stat;
+extern const struct subcommand subcommand_top;
 
 /* A line on standard error. */
 void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));

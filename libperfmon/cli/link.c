@@ -69,10 +69,10 @@ static _Noreturn void become_daemon(int listener)
 
 static int open_private(struct link *link)
 {
-	char name[sizeof(struct sockaddr_un)];
-	const struct perfmon_client_options options = { .size = sizeof(options), .socket = name };
+	const struct perfmon_client_options options = { .size = sizeof(options),
+							.socket = link->private_socket };
 	struct perfmon_error *error = NULL;
-	AUTO(fd_close) int listener = listen_privately(name, sizeof(name));
+	AUTO(fd_close) int listener = listen_privately(link->private_socket, sizeof(link->private_socket));
 
 	pid_t pid = listener < 0 ? -1 : fork();
 	if (pid < 0)

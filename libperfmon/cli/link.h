@@ -4,12 +4,14 @@
 
 #include <libperfmon/client.h>
 #include <sys/types.h>
+#include <sys/un.h>
 
 #include "cli/cli.h"
 
 struct link {
 	struct perfmon_client *client;
 	pid_t private_pid; /* or 0 */
+	char private_socket[sizeof(struct sockaddr_un)];
 };
 
 /* Returns the exit status. */

@@ -15,6 +15,7 @@ add_library(perfmon_profile STATIC
   chunk_rows.c
   filter.c
   json_scan.c
+  forget.c
   life.c
   narrowing.c
   output_file.c

@@ -9,6 +9,7 @@ add_library(perfmon_views STATIC
   groups.c
   hot_spots.c
   machine.c
+  live.c
   outline.c
   page.c
   page_findings.c

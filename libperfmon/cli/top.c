@@ -1,0 +1,220 @@
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "cli/interrupt.h"
+#include "cli/link.h"
+#include "cli/target.h"
+#include "cli/top_screen.h"
+#include "profile/chunk.h"
+
+#define DEFAULT_FREQUENCY_HZ 49
+#define MAX_FREQUENCY_HZ 1000
+#define MIN_INTERVAL_NS (250 * NS_PER_MS)
+#define MAX_INTERVAL_NS (60 * NS_PER_SECOND)
+/* Chunks come four times a second, and not to the millisecond. */
+#define INTERVAL_SLACK_NS (100 * NS_PER_MS)
+#define RECONNECT_NS (500 * NS_PER_MS)
+#define RECONNECT_TIMEOUT_MS 500
+#define POLL_MS 200
+/* Names and stacks pile up, here and in the daemon. Past this, another session takes over. */
+#define MAX_PROFILE_BYTES (UINT64_C(64) << 20)
+
+struct top {
+	struct target target;
+	uint64_t interval_ns;
+	const char *socket;
+	struct link link;
+	struct perfmon_session *session;
+	uint64_t reconnect_ns;
+	struct profile profile;
+	struct live live;
+	struct top_screen screen;
+	bool target_gone;
+};
+
+static void top_deinit(struct top *top)
+{
+	perfmon_session_free(top->session);
+	link_close(&top->link);
+	live_deinit(&top->live);
+	profile_deinit(&top->profile);
+	target_deinit(&top->target);
+}
+DEFINE_AUTO_VALUE(struct top, top_deinit)
+
+static void print_help(void)
+{
+	fputs("Shows processes and threads live: how much of their time they run, are ready to run and\n"
+	      "are blocked, and what each is in or waits for. Enter opens a process's threads, and a\n"
+	      "thread's stacks. With no target, it shows all that you may see.\n"
+	      "\n" TARGET_HELP "\n"
+	      "Options:\n"
+	      "  -I, --interval TIME   between updates, 250ms to 60s (default: 1s)\n"
+	      "  -F, --frequency HZ    samples a second, 1 to 1000 (default: 49)\n",
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct top *top = context;
+
+	if (option == 'I')
+		return arguments_duration(value, &top->interval_ns) && top->interval_ns >= MIN_INTERVAL_NS &&
+				       top->interval_ns <= MAX_INTERVAL_NS
+			       ? CLI_CONTINUE
+			       : cli_wrong_call(invocation, "-I takes a time from 250ms to 60s, not '%s'",
+						value);
+	if (option == 'F')
+		return arguments_number(value, 1, MAX_FREQUENCY_HZ, &top->target.options.frequency_hz)
+			       ? CLI_CONTINUE
+			       : cli_wrong_call(invocation, "-F takes a frequency from 1 to %d, not '%s'",
+						MAX_FREQUENCY_HZ, value);
+	if (option == OPTION_SAMPLE || option == OPTION_SUSPEND || option == OPTION_JVM_MAP)
+		return cli_wrong_call(invocation,
+				      "--sample, --suspend and --jvm-map are for record and stacks");
+	return target_take_option(invocation, option, value, &top->target);
+}
+
+/* The last picture stays until the next session has begun. */
+static void lose_session(struct top *top, const char *cause)
+{
+	snprintf(top->screen.notice, sizeof(top->screen.notice), "reconnecting: %s", cause);
+	perfmon_session_free(MOVE(top->session));
+	top->reconnect_ns = clock_now_ns() + RECONNECT_NS;
+}
+
+static void reconnect(struct top *top)
+{
+	const struct perfmon_client_options options = { .size = sizeof(options),
+							.socket = top->link.private_pid
+									  ? top->link.private_socket
+									  : top->socket,
+							.timeout_ms = RECONNECT_TIMEOUT_MS };
+	struct perfmon_error *error = NULL;
+
+	perfmon_client_free(MOVE(top->link.client));
+	if (perfmon_client_connect(&options, &top->link.client, &error) < 0 ||
+	    perfmon_session_start(top->link.client, &top->target.options, &top->session, &error) < 0) {
+		lose_session(top, perfmon_error_cause(error));
+		top->target_gone =
+			strcmp(perfmon_error_name(error), "io.perfmond.profiler.NoSuchProcess") == 0;
+		perfmon_error_free(error);
+		return;
+	}
+	live_deinit(&top->live);
+	profile_deinit(&top->profile);
+	top->profile = (struct profile){ 0 };
+	top->screen.notice[0] = '\0';
+}
+
+static void end_interval(struct top *top)
+{
+	if ((top->screen.paused && top->live.profile ? live_skip : live_advance)(&top->live, &top->profile) <
+	    0)
+		lose_session(top, "out of memory");
+	else if (profile_memory_bytes(&top->profile) > MAX_PROFILE_BYTES)
+		lose_session(top, "starting afresh, to keep memory small");
+}
+
+/* Returns whether there is something new to draw. */
+static bool take_chunks(struct top *top)
+{
+	struct perfmon_error *error = NULL;
+	const char *chunk = NULL;
+	struct error failure;
+	size_t size = 0;
+	int r;
+
+	while ((r = perfmon_session_next(top->session, 0, &chunk, &size, &error)) > 0) {
+		if (profile_add_chunk(&top->profile, chunk, size, &failure) < 0) {
+			lose_session(top, failure.cause);
+			return true;
+		}
+	}
+	if (r != -EAGAIN) {
+		top->target_gone = strcmp(top->profile.end, "targetExited") == 0;
+		lose_session(top, error ? perfmon_error_cause(error) : "the daemon has stopped");
+		perfmon_error_free(error);
+		return true;
+	}
+
+	/* The first picture comes with the first chunk. */
+	if (top->profile.elapsed_ns <=
+	    (top->live.profile ? top->live.end_ns + top->interval_ns - INTERVAL_SLACK_NS : 0))
+		return false;
+	end_interval(top);
+	return true;
+}
+
+static void show(struct top *top)
+{
+	for (bool changed = true; !interrupt_requested() && !top->target_gone;) {
+		struct pollfd waits[] = { { .fd = STDIN_FILENO, .events = POLLIN },
+					  { .fd = top->session ? perfmon_client_fd(top->link.client) : -1,
+					    .events = POLLIN } };
+
+		if (changed)
+			top_screen_draw(&top->screen, &top->live);
+		if (poll(waits, ARRAY_LENGTH(waits), POLL_MS) > 0 && (waits[0].revents & (POLLHUP | POLLERR)))
+			return;
+		for (enum top_input input; (input = top_screen_take_key(&top->screen)) != TOP_NOTHING;) {
+			if (input == TOP_QUIT)
+				return;
+			top_screen_draw(&top->screen, &top->live);
+		}
+
+		changed = top->session ? take_chunks(top)
+				       : !top->screen.paused && clock_now_ns() >= top->reconnect_ns;
+		if (changed && !top->session && !top->target_gone && clock_now_ns() >= top->reconnect_ns)
+			reconnect(top);
+	}
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = { { "interval", required_argument, NULL, 'I' },
+						 { "frequency", required_argument, NULL, 'F' },
+						 TARGET_OPTIONS,
+						 COMMON_OPTIONS };
+	static const struct syntax syntax = { .options = options, .take_option = take_option };
+	AUTO(top_deinit) struct top top = { .target = TARGET_INIT, .interval_ns = NS_PER_SECOND };
+	struct perfmon_session_options *settings = &top.target.options;
+	struct perfmon_error *error = NULL;
+
+	settings->frequency_hz = DEFAULT_FREQUENCY_HZ;
+	int status = arguments_parse(invocation, &syntax, &top);
+	if (status != CLI_CONTINUE)
+		return status;
+	if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
+		return cli_wrong_call(invocation,
+				      "top needs a terminal; in a script, use record -d or stacks");
+
+	top.socket = invocation->socket;
+	top.screen.query.level = settings->target == PERFMON_TARGET_THREADS ? LIVE_THREADS : LIVE_PROCESSES;
+	settings->target = settings->target ?: PERFMON_TARGET_ALL;
+	if (link_open(&top.link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (perfmon_session_start(top.link.client, settings, &top.session, &error) < 0)
+		return cli_fail_in_library(error);
+
+	interrupt_catch(0);
+	if (top_screen_open(&top.screen) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	show(&top);
+	top_screen_close(&top.screen);
+	if (top.target_gone)
+		cli_note("the target has exited");
+	return EXIT_SUCCESS;
+}
+
+const struct subcommand subcommand_top = {
+	.name = "top",
+	.arguments = "[OPTIONS] [TARGET]",
+	.summary = "watch processes and threads live",
+	.print_help = print_help,
+	.run = run,
+};

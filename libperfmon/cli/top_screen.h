@@ -1,0 +1,30 @@
+/* The terminal's side of `top`: what is drawn, and what keys do. */
+#pragma once
+
+#include "views/live.h"
+
+struct top_screen {
+	struct live_query query;
+	struct live_rows rows;
+	int64_t chosen_ids[LIVE_STACKS + 1]; /* -1 follows the first row */
+	size_t chosen;                       /* its index among the rows */
+	size_t scrolled;
+	bool paused;
+	bool unicode;
+	char notice[256]; /* shown in place of the quality */
+};
+
+/* Takes over the terminal. Returns the exit status. */
+int top_screen_open(struct top_screen *screen);
+void top_screen_close(struct top_screen *screen);
+
+void top_screen_draw(struct top_screen *screen, const struct live *live);
+
+enum top_input {
+	TOP_NOTHING,
+	TOP_REDRAW,
+	TOP_QUIT,
+};
+
+/* Acts on one key or resize, if there is one. */
+enum top_input top_screen_take_key(struct top_screen *screen);
