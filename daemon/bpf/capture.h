@@ -157,6 +157,9 @@ struct capture {
 	__u32 own_pid;      /* its process's id in its own PID namespace; 0 if unknown */
 	__u32 python_bytes; /* after the user stack: frames as in bpf/python.h */
 
+	__u32 wait_bytes; /* the last of all: see bpf/wait.h */
+	__u32 reserved;
+
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
 	__u64 stack_address; /* of the first byte of user stack; pages that could not be read are zeros */

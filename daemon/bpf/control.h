@@ -3,6 +3,7 @@
 
 #include "bpf/capture.h"
 #include "bpf/python.h"
+#include "bpf/wait.h"
 
 /* A perf record has a 16-bit size, which bounds what can be taken of a running thread. */
 #define RUNNING_STACK_MAX_BYTES (60 * 1024)
@@ -119,7 +120,7 @@ struct lane {
 	__u32 next_id;
 	__u32 id_count;
 	__u32 ids[LANE_IDS];
-	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_PART_MAX_BYTES)];
+	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_PART_MAX_BYTES) + WAIT_ROOM_BYTES];
 };
 
 /* Values of the `slow_processes` map, which is keyed by pid. */

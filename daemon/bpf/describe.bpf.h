@@ -9,7 +9,7 @@
 
 static __always_inline bool is_dumpable(struct task_struct *task)
 {
-	struct mm_struct *mm = task->mm;
+	struct mm_struct *mm = BPF_CORE_READ(task, mm);
 	unsigned long flags = 0;
 
 	if (bpf_core_field_exists(task->exec_state))

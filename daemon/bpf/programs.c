@@ -181,6 +181,16 @@ void programs_free(struct programs *programs)
 	free(programs);
 }
 
+int programs_open_thread_walk(const struct programs *programs, uint32_t tid)
+{
+	union bpf_iter_link_info which = { .task.tid = tid };
+	LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &which, .iter_info_len = sizeof(which));
+	AUTO(fd_close)
+	int link_fd = bpf_link_create(programs->program_fds[PROGRAM_WALK], 0, BPF_TRACE_ITER, &options);
+
+	return link_fd < 0 ? link_fd : bpf_iter_create(link_fd);
+}
+
 int programs_attach_hook(const struct programs *programs, enum program hook)
 {
 	return bpf_raw_tracepoint_open(NULL, programs->program_fds[hook]);

@@ -60,6 +60,9 @@ DEFINE_AUTO(struct programs *, programs_free)
 /* Loads the programs for events other than a clock, if that has not been done. */
 int programs_load_events(struct programs *programs);
 
+/* Returns an iterator that runs the walk on one thread alone. */
+int programs_open_thread_walk(const struct programs *programs, uint32_t tid);
+
 /* Attaches one of the scheduler hooks. Returns a descriptor; closing it detaches the hook. */
 int programs_attach_hook(const struct programs *programs, enum program hook);
 

@@ -3,6 +3,7 @@
 
 #include "bpf/python.bpf.h"
 #include "bpf/switched.bpf.h"
+#include "bpf/wait.bpf.h"
 
 /* A copy that takes this long has waited for the target's mmap lock. */
 #define SLOW_COPY_NS 2000000
@@ -221,6 +222,24 @@ static __noinline enum visit_result take_stacks(const struct control *control, s
 	return VISIT_DONE;
 }
 
+/* A census reads the wait of an unchanged thread again, since its owner may have changed. */
+static __noinline enum visit_result add_wait(const struct control *control, struct lane *lane,
+					     struct task_struct *task, struct capture *capture,
+					     __u64 switches)
+{
+	if (capture->state <= CAPTURE_RUNNABLE || (capture->flags & CAPTURE_TORN) ||
+	    !(capture->sessions & (control->pass_kernel_stack | control->pass_user_stack)))
+		return VISIT_DONE;
+	if (!take_wait(lane, task, capture,
+		       !control->pass.no_user_stacks && !copy_would_wait(task, capture->stamp.pid)))
+		return VISIT_STOP;
+
+	if (task_state(task) != capture->state || switch_count(task) != switches)
+		capture->wait_bytes = 0;
+	capture->size += capture->wait_bytes;
+	return VISIT_DONE;
+}
+
 static __always_inline bool is_settled(const struct control *control, const struct capture *capture)
 {
 	if (!(capture->sessions & (control->pass_kernel_stack | control->pass_user_stack)))
@@ -263,6 +282,8 @@ static __noinline enum visit_result capture_thread(const struct control *control
 		lane->used_bytes = (__u32)used + capture->size;
 		return VISIT_STOP;
 	}
+	if (add_wait(control, lane, task, capture, note->switches) == VISIT_STOP)
+		return VISIT_STOP;
 	if (is_settled(control, capture))
 		note->informed |= sessions;
 	else

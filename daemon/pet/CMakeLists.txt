@@ -3,6 +3,7 @@ add_library(perfmond_pet STATIC
   cost.c
   kernel.c
   lanes.c
+  lock_watch.c
   pet.c
   proc/holder.c
   proc/lack.c

@@ -7,6 +7,7 @@
 #include "base/vector.h"
 #include "pet/cost.h"
 #include "pet/lanes.h"
+#include "ring/slots.h"
 
 /* No hook reports that a process has become a user's by setuid(), or has been moved to a cgroup. */
 #define JOINER_WALK_INTERVAL_NS NS_PER_SECOND
@@ -78,6 +79,31 @@ static int walk(struct kernel_passes *passes, struct lane_totals *totals, uint64
 	return lanes_walk(&passes->lanes, totals);
 }
 
+/* To the programs this is a pass of its own, and a census, so that they report threads that have not run. */
+static void look_at_locks(struct kernel_passes *passes, uint32_t slot, uint64_t now_ns)
+{
+	struct control *control = passes->programs->control;
+	struct lock_watch *watch = &passes->lanes.watches[slot];
+	const bool names_threads = control->by_key[TARGET_KEY_THREAD] & slot_bit(slot);
+	struct lookout lookouts[LOCK_WATCH_MAX_LOOKS];
+
+	const size_t count = lock_watch_choose(watch, now_ns, !names_threads, lookouts);
+	if (count == 0)
+		return;
+
+	control->pass.id++;
+	control->pass.due = control->pass.census = slot_bit(slot);
+	control->pass.fresh = 0;
+	if (lanes_revisit(&passes->lanes, lookouts, count, &(struct lane_totals){ 0 }) == 0)
+		lock_watch_review(watch, lookouts, count);
+}
+
+static void forget_locks(struct kernel_passes *passes, uint64_t sessions)
+{
+	SLOT_FOREACH(slot, sessions)
+		lock_watch_deinit(&passes->lanes.watches[slot]);
+}
+
 static void run(void *context, const struct pass_request *request, struct pass_result *result)
 {
 	struct kernel_passes *passes = context;
@@ -86,6 +112,7 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	struct lane_totals totals = { 0 };
 
 	choose_hook(passes, request, now_ns);
+	forget_locks(passes, request->fresh);
 	order->id++;
 	order->due = request->due;
 	order->fresh = request->fresh;
@@ -113,6 +140,11 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 		passes->target_threads = totals.targets;
 	result->threads = totals.captured;
 	result->unsettled = totals.unsettled;
+	result->owners = totals.owners;
+
+	/* These two kinds of pass have just read every lock. */
+	SLOT_FOREACH(slot, request->due & ~request->fresh & ~request->census)
+		look_at_locks(passes, slot, now_ns);
 }
 
 static void rest(void *context)
@@ -122,6 +154,7 @@ static void rest(void *context)
 	__atomic_store_n(&passes->programs->control->pass.list_epoch, 0, __ATOMIC_SEQ_CST);
 	fd_close(&passes->hook_fd);
 	VECTOR_DEINIT(&passes->listed);
+	forget_locks(passes, UINT64_MAX);
 	passes->list_complete = false;
 	passes->switch_rate = (struct switch_rate){ 0 };
 }

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "ring/slots.h"
 
 #define COPY_PATIENCE_NS (10 * NS_PER_MS)
 
@@ -93,6 +94,27 @@ static struct lane *choose_lane(struct lanes *lanes)
 	return lane;
 }
 
+static void note_owner(const struct control *control, const struct capture *capture,
+		       struct pass_owners *owners)
+{
+	const struct wait *wait = capture_wait(capture);
+	if (!wait || !wait->owner_tid)
+		return;
+
+	const uint64_t may_lack = wait->owner_pid == capture->stamp.pid ? control->by_key[TARGET_KEY_THREAD]
+									: ~control->everything;
+	uint32_t index = 0;
+
+	owners->sessions |= capture->sessions;
+	while (index < owners->count && owners->outside[index].tid != wait->owner_tid)
+		index++;
+	if (index == PASS_MAX_OWNERS || !(capture->sessions & may_lack))
+		return;
+	owners->count += index == owners->count;
+	owners->outside[index].tid = wait->owner_tid;
+	owners->outside[index].sessions |= capture->sessions & may_lack;
+}
+
 static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_totals *totals)
 {
 	AUTO(batch_deinit) struct batch batch = { 0 };
@@ -104,6 +126,9 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 		capture = stack_parts_add(&lanes->parts, capture);
 		if (!capture)
 			continue;
+		note_owner(lanes->programs->control, capture, &totals->owners);
+		SLOT_FOREACH(slot, capture->sessions)
+			lock_watch_note(&lanes->watches[slot], capture);
 		if (!batch_add_capture(&batch, capture))
 			ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
 		totals->captured++;
@@ -140,13 +165,15 @@ static int run_in_lane(struct lanes *lanes, struct lane *lane, struct lane_job *
 	return r;
 }
 
-static int walk_once(struct lanes *lanes, struct lane_totals *totals)
+/* Over every thread, unless `tid` names one. */
+static int walk_once(struct lanes *lanes, uint32_t tid, struct lane_totals *totals)
 {
 	AUTO(job_free) struct lane_job *job = job_new(lanes);
 	if (!job)
 		return -ENOMEM;
 
-	int r = job->iterator_fd = bpf_iter_create(lanes->programs->walk_link_fd);
+	int r = job->iterator_fd = tid ? programs_open_thread_walk(lanes->programs, tid)
+				       : bpf_iter_create(lanes->programs->walk_link_fd);
 	if (r < 0)
 		return r;
 
@@ -162,7 +189,7 @@ int lanes_walk(struct lanes *lanes, struct lane_totals *totals)
 
 	/* A new iterator starts again, but passes quickly over the threads that this pass has seen. */
 	do
-		r = walk_once(lanes, totals);
+		r = walk_once(lanes, 0, totals);
 	while (r == -ETIMEDOUT);
 	return r;
 }
@@ -183,6 +210,22 @@ int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct l
 		done += lane->next_id;
 	}
 	return 0;
+}
+
+int lanes_revisit(struct lanes *lanes, const struct lookout *lookouts, size_t count,
+		  struct lane_totals *totals)
+{
+	uint32_t ids[LOCK_WATCH_MAX_LOOKS];
+	int r = 0;
+
+	if (lanes->programs->program_fds[PROGRAM_LISTED] < 0) {
+		for (size_t i = 0; r == 0 && i < count; i++)
+			r = walk_once(lanes, lookouts[i].tid, totals);
+		return r;
+	}
+	for (size_t i = 0; i < count; i++)
+		ids[i] = lookouts[i].root_tid;
+	return lanes_visit(lanes, ids, count, totals);
 }
 
 void lanes_deinit(struct lanes *lanes)

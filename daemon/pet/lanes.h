@@ -7,6 +7,7 @@
 
 #include "bpf/programs.h"
 #include "errand.h"
+#include "pet/lock_watch.h"
 #include "pet/stack_parts.h"
 #include "ring/inbox.h"
 
@@ -16,6 +17,7 @@ struct lanes {
 	struct ledger *ledger;
 	struct errand_runner runner;
 	struct stack_parts parts;
+	struct lock_watch watches[SESSION_SLOTS];
 	uint32_t hung_pids[LANES];
 };
 
@@ -24,12 +26,17 @@ struct lane_totals {
 	uint32_t captured;
 	uint32_t unsettled;
 	uint32_t targets;
+	struct pass_owners owners;
 };
 
 void lanes_deinit(struct lanes *lanes);
 
 /* Visits every task of the PID namespace, as the control block's pass order says. */
 int lanes_walk(struct lanes *lanes, struct lane_totals *totals);
+
+/* The same for at most LOCK_WATCH_MAX_LOOKS threads, on any kernel. */
+int lanes_revisit(struct lanes *lanes, const struct lookout *lookouts, size_t count,
+		  struct lane_totals *totals);
 
 /* The same for these threads, by their ids in the root namespace. */
 int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct lane_totals *totals);

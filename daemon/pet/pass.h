@@ -20,12 +20,25 @@ struct pass_request {
 	uint64_t period_ns; /* the shortest of any subscriber */
 };
 
+#define PASS_MAX_OWNERS 32
+
+/* The owners of what a pass's threads wait for. */
+struct pass_owners {
+	uint64_t sessions; /* that were told of any */
+	uint32_t count;
+	struct {
+		uint64_t sessions;
+		uint32_t tid;
+	} outside[PASS_MAX_OWNERS]; /* those that these sessions' targets may not include */
+};
+
 struct pass_result {
 	enum pass_method method;
 	uint32_t threads;   /* captured */
 	uint32_t unsettled; /* of those, the ones without the stacks that were wanted: running, or torn */
 	/* The next pass may find that access ended just after this one, so later samples wait for it. */
 	bool holds_inbox;
+	struct pass_owners owners;
 };
 
 /* A way to take passes. It submits its captures to the inbox before `run` returns. */

@@ -24,6 +24,7 @@ add_library(perfmond_session STATIC
   history_triggers.c
   opener.c
   processes.c
+  pursuit.c
   record_circle.c
   router.c
   routing.c

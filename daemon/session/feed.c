@@ -190,6 +190,11 @@ static int open_passes(struct feed *feed)
 		feed->pet = engine->pet;
 		return 0;
 	}
+	if (config.contents.user_stack)
+		ledger_note(engine->ledger, slot_bit(feed->slot),
+			    "owners of locks, deadlocks, and the files and sockets that threads wait for: "
+			    "they are "
+			    "read only with BPF and without --suspend");
 	/* These passes are slow, so each session has a thread of its own. */
 	return procfs_sampler_new(&config, &feed->procfs)
 		       ?: pet_new(procfs_sampler_taker(feed->procfs), engine->inbox, engine->bell_fd,

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "bpf/wait.h"
 #include "ring/slots.h"
 #include "session/survey.h"
 
@@ -154,6 +155,15 @@ static uint64_t check_access(struct routing *routing, struct process *process, s
 	return allowed;
 }
 
+/* A wait can name a thread of another process, which has an access rule of its own. */
+static void censor_wait(const struct viewer *viewer, const struct capture *capture, struct wait *wait)
+{
+	if (wait->owner_pid != capture->stamp.pid && !viewer_may_see(viewer, &wait->owner_rights))
+		wait->owner_tid = wait->owner_pid = wait->owner_threads = 0;
+	wait->owner_rights = (struct stamp){ 0 };
+	wait->root_tid = 0;
+}
+
 /* Only for a worker whose user may see the capture. */
 static void deliver(struct routing *routing, uint32_t worker, struct process *process,
 		    const struct capture *capture)
@@ -161,7 +171,17 @@ static void deliver(struct routing *routing, uint32_t worker, struct process *pr
 	SLOT_FOREACH(slot, routing->courier.recipients[worker].sessions & capture->sessions)
 		if (routing->buffers[slot])
 			cpu_buffers_add(routing->buffers[slot], capture);
+
+	struct wait *wait = capture_wait(capture);
+	if (!wait) {
+		courier_deliver(&routing->courier, worker, process, capture);
+		return;
+	}
+
+	const struct wait whole = *wait;
+	censor_wait(&routing->courier.recipients[worker].viewer, capture, wait);
 	courier_deliver(&routing->courier, worker, process, capture);
+	*wait = whole;
 }
 
 static void follow_cgroup(struct courier *courier, struct process *process, const struct capture *capture)
@@ -228,8 +248,8 @@ static void split_exec(struct routing *routing, struct process *process, struct 
 static void strip_new_image(const struct process *process, struct capture *capture)
 {
 	capture->flags |= CAPTURE_KERNEL_ONLY;
-	capture->size -= (capture->data_bytes & ~7U) + capture->python_bytes;
-	capture->data_bytes = capture->python_bytes = 0;
+	capture->size -= (capture->data_bytes & ~7U) + capture->python_bytes + capture->wait_bytes;
+	capture->data_bytes = capture->python_bytes = capture->wait_bytes = 0;
 	capture->valid_registers = 0;
 	memcpy(capture->name, process->stamp.process_name, sizeof(capture->name));
 }

@@ -137,12 +137,22 @@ static uint64_t run_snapshot(struct session *session, uint64_t now_ns)
 
 	if (!is_served(session, &session->pass))
 		return UINT64_MAX;
-	if (passes->last.unsettled == 0 || passes->passes >= SNAPSHOT_MAX_PASSES || session->settings.suspend)
+
+	struct pursuit *pursuit = &session->pursuit;
+	const bool is_settled = passes->last.unsettled == 0 || session->settings.suspend ||
+				passes->passes >= SNAPSHOT_MAX_PASSES + pursuit->steps;
+	if (pursuit_widen(pursuit, &session->feed, &passes->last.owners)) {
+		session->pass = ask_for_pass(session, PET_FRESH);
+	} else if (pursuit->has_looked_again || (is_settled && !pursuit->has_seen_owners)) {
 		session_stop(session, END_DURATION);
-	else if (now_ns < again_ns)
+	} else if (is_settled) {
+		pursuit->has_looked_again = true;
+		session->pass = ask_for_pass(session, PET_CENSUS);
+	} else if (now_ns < again_ns) {
 		return again_ns;
-	else
+	} else {
 		session->pass = ask_for_pass(session, PET_PASS);
+	}
 	return UINT64_MAX;
 }
 

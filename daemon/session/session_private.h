@@ -5,6 +5,7 @@
 #include "session/backlog.h"
 #include "session/conduit.h"
 #include "session/feed.h"
+#include "session/pursuit.h"
 #include "session/session.h"
 #include "session/sessions.h"
 #include "session/summary.h"
@@ -36,6 +37,7 @@ struct session {
 
 	struct awaited_pass pass;   /* the one that the state waits for */
 	struct awaited_pass resync; /* after a loss */
+	struct pursuit pursuit;
 	uint64_t resynced_losses;
 	uint64_t sample_asked;   /* tickets of session_sample_now() */
 	uint64_t sample_flushed; /* its pass is done, and a flush sent */

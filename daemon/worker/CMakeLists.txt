@@ -9,6 +9,7 @@ add_library(perfmond_worker STATIC
   channel.c
   collector.c
   debug_link.c
+  deadlocks.c
   emit.c
   excerpt.c
   excerpt_select.c
@@ -28,6 +29,8 @@ add_library(perfmond_worker STATIC
   spe_intake.c
   timeline.c
   tracer.c
+  wait_words.c
+  waits.c
   worker.c)
 target_include_directories(perfmond_worker PUBLIC ..)
 if(PERFMOND_SANITIZE)

@@ -21,6 +21,7 @@ struct collector {
 	struct rows rows;
 	struct call_tree tree;
 	struct roster roster;
+	struct waits waits;
 	struct timeline timeline;
 	bool is_history;
 	struct stamps stamps;
@@ -35,6 +36,7 @@ void collector_free(struct collector *collector)
 	spe_intake_free(collector->spe);
 	stamps_deinit(&collector->stamps);
 	timeline_deinit(&collector->timeline);
+	waits_deinit(&collector->waits);
 	roster_deinit(&collector->roster);
 	call_tree_deinit(&collector->tree);
 	rows_deinit(&collector->rows);
@@ -57,7 +59,10 @@ int collector_new(const struct message_begin *begin, struct cursor *open_threads
 	collector->contents = begin->contents & (CONTENT_KERNEL_STACK | CONTENT_USER_STACK);
 	collector->tree = (struct call_tree){ .rows = &collector->rows, .first = begin->tables };
 	roster_init(&collector->roster, &collector->rows, &begin->tables);
-	timeline_init(&collector->timeline, &collector->rows, &collector->counts, begin);
+	collector->waits = (struct waits){ .roster = &collector->roster,
+					   .tree = &collector->tree,
+					   .first = begin->tables.waits };
+	timeline_init(&collector->timeline, &collector->rows, &collector->waits, &collector->counts, begin);
 
 	if (begin->kind == OUTPUT_SPE &&
 	    spe_intake_new(begin, &collector->tree, &collector->counts, &collector->spe) < 0)
@@ -173,7 +178,7 @@ int collector_add(struct collector *collector, const struct catalog_process *pro
 
 	int32_t stack = add_stack(collector, thread, capture, trace);
 	if (collector->kind == OUTPUT_STACKS)
-		snapshot_add(thread, capture, stack);
+		snapshot_add(&collector->waits, thread, capture, stack);
 	else
 		timeline_add(&collector->timeline, thread, capture, stack);
 	return capture->kind == CAPTURE_EXIT ? end_thread(collector, thread, capture->time_ns) : 0;
@@ -236,7 +241,8 @@ int collector_flush(struct collector *collector, const struct message_flush *flu
 		.last = flush->kind == FLUSH_LAST,
 		.time_ns = flush->time_ns,
 		.tables = { .processes = collector->roster.process_count,
-			    .threads = collector->roster.thread_count },
+			    .threads = collector->roster.thread_count,
+			    .waits = waits_count(&collector->waits) },
 		.ended_thread_count = (uint32_t)collector->timeline.ended.count,
 	};
 
@@ -247,7 +253,7 @@ int collector_flush(struct collector *collector, const struct message_flush *flu
 	const size_t text_start = output->size;
 	timeline_settle(&collector->timeline);
 	if (collector->kind == OUTPUT_STACKS)
-		snapshot_write(&collector->roster, &collector->tree, &collector->counts, output);
+		snapshot_write(&collector->waits, &collector->counts, output);
 	else
 		rows_flush(&collector->rows, output);
 	if (collector->spe && spe_intake_flush(collector->spe, head.last, output) < 0)

@@ -158,6 +158,8 @@ struct table_sizes {
 	uint32_t stacks;
 	uint32_t processes;
 	uint32_t threads;
+	uint32_t waits;
+	uint32_t reserved;
 };
 
 enum begin_flag {

@@ -25,9 +25,19 @@ struct place {
 	uint64_t since_ns;
 	uint64_t seen_ns;
 	int32_t stack;
-	int32_t syscall;
+	int32_t wait;  /* as worker/waits.h numbers them */
 	uint8_t state; /* enum capture_state */
 	bool is_known;
+};
+
+/* In a snapshot: one unbroken sleep of a thread, with one owner of what it waits for. */
+struct standstill {
+	uint64_t first_read_ns;
+	uint64_t last_read_ns;
+	uint64_t age_ns; /* how long it had been blocked when last seen; 0 if unknown */
+	uint32_t owner_tid;
+	uint32_t owner_pid;
+	bool depends_on_owner; /* no timeout and no other thread can end the wait */
 };
 
 struct roster_thread {
@@ -42,6 +52,7 @@ struct roster_thread {
 	bool awaits_sample; /* it has been on a CPU since `place` was seen */
 	uint64_t heard_ns;
 	struct place place;
+	struct standstill standstill;
 	struct account account;
 
 	/* On the timeline's list while its account is unsettled; on the roster's once it has ended. */

@@ -18,7 +18,9 @@ static const struct layout {
 	[ROWS_THREADS] = { .name = "threads" },
 	[ROWS_SAMPLES] = { "samples", { "thread", "timeNs", "stack", "weight", "cpu" } },
 	[ROWS_EVENT_SAMPLES] = { "samples", { "thread", "timeNs", "stack", "weight", "cpu", "event" } },
-	[ROWS_SPANS] = { "spans", { "thread", "startNs", "state", "stack" } },
+	[ROWS_WAITS] = { .name = "waits" },
+	[ROWS_SPANS] = { "spans", { "thread", "startNs", "state", "stack", "wait" } },
+	[ROWS_OWNERS] = { "owners", { "wait", "startNs", "thread", "tid" } },
 	[ROWS_TIMES] = { "times", { "thread", "timeNs", "runningNs", "runnableNs" } },
 };
 

@@ -18,7 +18,9 @@ enum rows_table {
 	ROWS_THREADS,
 	ROWS_SAMPLES,
 	ROWS_EVENT_SAMPLES, /* in place of those, with one more column */
+	ROWS_WAITS,
 	ROWS_SPANS,
+	ROWS_OWNERS,
 	ROWS_TIMES,
 	ROWS_STAMPS, /* only in the history */
 	ROWS_TABLE_COUNT,

@@ -172,6 +172,7 @@ static int on_capture(struct service *service, struct cursor *message)
 
 	if (!head || !capture || capture->kind < CAPTURE_SAMPLE || capture->kind > CAPTURE_EXIT ||
 	    capture->state > CAPTURE_IDLE ||
+	    (capture->wait_bytes && capture->size > sizeof(*capture) + message->left) ||
 	    !cursor_take(message,
 			 (size_t)capture->kernel_bytes + capture->data_bytes + capture->python_bytes))
 		return -EBADMSG;

@@ -1,10 +1,10 @@
 #include "worker/snapshot.h"
 
 #include <inttypes.h>
-#include <seccomp.h>
 #include <stdio.h>
 
 #include "base/arithmetic.h"
+#include "worker/deadlocks.h"
 #include "worker/emit.h"
 
 static const struct {
@@ -19,8 +19,32 @@ static const struct {
 	[CAPTURE_IDLE] = { "blocked", "idle" },
 };
 
+static void read_standstill(const struct waits *waits, struct roster_thread *thread,
+			    const struct capture *capture, bool has_run)
+{
+	const struct wait *read = waits_read_owner(waits, thread->place.wait, capture);
+	const struct wait *wait = capture_wait(capture);
+	struct standstill *still = &thread->standstill;
+
+	if (has_run || !read || read->owner_tid != still->owner_tid)
+		*still = (struct standstill){ .first_read_ns = capture->time_ns };
+	still->last_read_ns = capture->time_ns;
+	if (wait && (wait->flags & WAIT_HAS_AGE))
+		still->age_ns = wait->age_ns & INT64_MAX;
+	if (!read)
+		return;
+
+	/* Any thread of a process can release its file lock, or end it. */
+	const bool is_owned_by_process = read->kind == WAIT_FILE_LOCK || read->kind == WAIT_CHILD;
+	still->owner_tid = read->owner_tid;
+	still->owner_pid = read->owner_pid;
+	still->depends_on_owner =
+		!(read->flags & WAIT_TIMED) && (!is_owned_by_process || read->owner_threads == 1);
+}
+
 /* A state and a stack are kept as a pair, and a pair with a stack is never given up for one without. */
-void snapshot_add(struct roster_thread *thread, const struct capture *capture, int32_t stack)
+void snapshot_add(struct waits *waits, struct roster_thread *thread, const struct capture *capture,
+		  int32_t stack)
 {
 	struct place *place = &thread->place;
 	const bool is_sample = capture->kind == CAPTURE_SAMPLE;
@@ -36,16 +60,16 @@ void snapshot_add(struct roster_thread *thread, const struct capture *capture, i
 		return;
 
 	const bool is_same = place->is_known && (capture->flags & CAPTURE_SAME_STACK);
+	const int32_t wait = waits_add(waits, thread, capture, stack);
 	thread->awaits_sample = is_sample;
 	*place = (struct place){
 		.seen_ns = is_sample ? 0 : capture->time_ns,
 		.stack = stack,
-		.syscall = is_same ? place->syscall : capture->syscall,
+		.wait = wait,
 		.state = is_sample ? CAPTURE_RUNNING : capture->state,
 		.is_known = true,
 	};
-	if (capture->flags & CAPTURE_COMPAT)
-		place->syscall = -1;
+	read_standstill(waits, thread, capture, !is_same);
 }
 
 static void write_frame(const struct call_tree_frame *frame, struct buffer *output)
@@ -72,23 +96,24 @@ static void write_frame(const struct call_tree_frame *frame, struct buffer *outp
 	buffer_append_text(output, frame->is_kernel ? ",\"kernel\":true}" : ",\"kernel\":false}");
 }
 
-static void write_wait(const struct place *place, struct buffer *output)
+static void write_wait(const struct roster_thread *thread, const struct waits *waits, struct buffer *output)
 {
-	AUTO(free) char *call = NULL;
-
-	if (place->syscall >= 0)
-		call = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, place->syscall);
+	const struct standstill *still = &thread->standstill;
 
 	emit_key(output, "wait");
 	buffer_append_text(output, "{");
-	emit_string_member(output, "kind", state_names[place->state].wait);
-	if (call)
-		emit_string_member(output, "syscall", call);
+	waits_emit(waits, thread->place.wait, output);
+	if (still->owner_tid) {
+		emit_integer_member(output, "ownerTid", still->owner_tid);
+		emit_integer_member(output, "ownerPid", still->owner_pid);
+	}
+	emit_string_member(output, "state", state_names[thread->place.state].wait);
+	if (still->age_ns)
+		emit_integer_member(output, "blockedNs", (int64_t)still->age_ns);
 	buffer_append_text(output, "}");
 }
 
-static void write_thread(const struct roster_thread *thread, const struct call_tree *tree,
-			 struct buffer *output)
+static void write_thread(const struct roster_thread *thread, const struct waits *waits, struct buffer *output)
 {
 	const struct place *place = &thread->place;
 	int32_t node = place->stack;
@@ -105,13 +130,13 @@ static void write_thread(const struct roster_thread *thread, const struct call_t
 	while (node >= 0 && output->size < SNAPSHOT_MAX_BYTES) {
 		struct call_tree_frame frame;
 
-		node = call_tree_get(tree, node, &frame);
+		node = call_tree_get(waits->tree, node, &frame);
 		write_frame(&frame, output);
 	}
 	buffer_append_text(output, node == STACK_EMPTY ? "],\"truncated\":false" : "],\"truncated\":true");
 
 	if (state_names[place->state].wait)
-		write_wait(place, output);
+		write_wait(thread, waits, output);
 	buffer_append_text(output, "}");
 }
 
@@ -136,12 +161,11 @@ static int compare_threads(const void *left, const void *right)
 	return order != 0 ? order : compare_u64(a->tid, b->tid);
 }
 
-void snapshot_write(const struct roster *roster, const struct call_tree *tree, struct output_counts *counts,
-		    struct buffer *output)
+void snapshot_write(const struct waits *waits, struct output_counts *counts, struct buffer *output)
 {
 	VECTOR(const struct roster_thread *) threads = { 0 };
 
-	ID_MAP_FOREACH(process_entry, &roster->processes) {
+	ID_MAP_FOREACH(process_entry, &waits->roster->processes) {
 		const struct roster_process *process = process_entry->pointer;
 
 		ID_MAP_FOREACH(entry, &process->threads) {
@@ -156,7 +180,7 @@ void snapshot_write(const struct roster *roster, const struct call_tree *tree, s
 	buffer_append_text(output, "{\"threads\":[");
 	VECTOR_FOREACH(thread, &threads) {
 		if (output->size < SNAPSHOT_MAX_BYTES)
-			write_thread(*thread, tree, output);
+			write_thread(*thread, waits, output);
 		else
 			counts->overflow++;
 	}
@@ -165,6 +189,8 @@ void snapshot_write(const struct roster *roster, const struct call_tree *tree, s
 		if ((thread == threads.items || thread[-1]->process != (*thread)->process) &&
 		    output->size < SNAPSHOT_MAX_BYTES)
 			write_process((*thread)->process, output);
-	buffer_append_text(output, "],\"deadlocks\":[]}");
+	buffer_append_text(output, "],\"deadlocks\":[");
+	deadlocks_write(threads.items, threads.count, output);
+	buffer_append_text(output, "]}");
 	VECTOR_DEINIT(&threads);
 }

@@ -14,11 +14,12 @@ enum span_state {
 	SPAN_ENDED,
 };
 
-void timeline_init(struct timeline *timeline, struct rows *rows, struct output_counts *counts,
-		   const struct message_begin *begin)
+void timeline_init(struct timeline *timeline, struct rows *rows, struct waits *waits,
+		   struct output_counts *counts, const struct message_begin *begin)
 {
 	*timeline = (struct timeline){
 		.rows = rows,
+		.waits = waits,
 		.counts = counts,
 		.start_ns = begin->start_ns,
 		.in_first_pass = begin->resume_ns == 0,
@@ -53,10 +54,10 @@ static bool has_room(struct timeline *timeline)
 }
 
 static void write_span(struct timeline *timeline, uint32_t thread_id, uint64_t at_ns, enum span_state state,
-		       int32_t stack)
+		       int32_t stack, int32_t wait)
 {
 	rows_add_numbers(timeline->rows, ROWS_SPANS,
-			 (int64_t[ROWS_MAX_COLUMNS]){ thread_id, (int64_t)at_ns, state, stack });
+			 (int64_t[ROWS_MAX_COLUMNS]){ thread_id, (int64_t)at_ns, state, stack, wait });
 }
 
 static void write_times(struct timeline *timeline, const struct roster_thread *thread)
@@ -69,25 +70,28 @@ static void write_times(struct timeline *timeline, const struct roster_thread *t
 						      (int64_t)totals->runnable_ns });
 }
 
-static bool is_at(const struct place *place, uint8_t state, int32_t stack)
+static bool is_at(const struct place *place, uint8_t state, int32_t stack, int32_t wait)
 {
 	return place->is_known && span_state_of(place->state) == span_state_of(state) &&
-	       place->stack == stack;
+	       place->stack == stack && place->wait == wait;
 }
 
 static void move(struct timeline *timeline, struct roster_thread *thread, uint64_t at_ns, uint8_t state,
-		 int32_t stack)
+		 int32_t stack, int32_t wait)
 {
 	struct place *place = &thread->place;
 
 	place->seen_ns = at_ns;
-	if (is_at(place, state, stack) || !has_room(timeline))
+	if (is_at(place, state, stack, wait) || !has_room(timeline))
 		return;
 
-	*place = (struct place){
-		.since_ns = at_ns, .seen_ns = at_ns, .stack = stack, .state = state, .is_known = true
-	};
-	write_span(timeline, thread->id, at_ns, span_state_of(state), stack);
+	*place = (struct place){ .since_ns = at_ns,
+				 .seen_ns = at_ns,
+				 .stack = stack,
+				 .wait = wait,
+				 .state = state,
+				 .is_known = true };
+	write_span(timeline, thread->id, at_ns, span_state_of(state), stack, wait);
 }
 
 /*
@@ -108,23 +112,29 @@ static void end_long_block(struct timeline *timeline, struct roster_thread *thre
 		return;
 
 	if (resumed_ns != woke_ns)
-		move(timeline, thread, woke_ns, CAPTURE_RUNNABLE, place->stack);
+		move(timeline, thread, woke_ns, CAPTURE_RUNNABLE, place->stack, NO_WAIT);
 	if (resumed_ns >= woke_ns && resumed_ns < now_ns)
-		move(timeline, thread, resumed_ns, CAPTURE_RUNNING, STACK_NOT_SAMPLED);
+		move(timeline, thread, resumed_ns, CAPTURE_RUNNING, STACK_NOT_SAMPLED, NO_WAIT);
 }
 
 static void add_sighting(struct timeline *timeline, struct roster_thread *thread,
 			 const struct capture *capture, int32_t stack)
 {
 	const uint64_t now_ns = in_session(timeline, capture->time_ns);
+	if (thread->place.is_known && now_ns < thread->place.seen_ns)
+		return;
 
+	const int32_t wait =
+		stack == STACK_EMPTY ? NO_WAIT : waits_add(timeline->waits, thread, capture, stack);
 	if (!thread->place.is_known) {
-		move(timeline, thread, thread->account.born_ns, capture->state, stack);
-	} else if (now_ns >= thread->place.seen_ns) {
-		if (!is_at(&thread->place, capture->state, stack))
+		move(timeline, thread, thread->account.born_ns, capture->state, stack, wait);
+	} else {
+		if (!is_at(&thread->place, capture->state, stack, wait))
 			end_long_block(timeline, thread, capture);
-		move(timeline, thread, now_ns, capture->state, stack);
+		move(timeline, thread, now_ns, capture->state, stack, wait);
 	}
+	if (is_at(&thread->place, capture->state, stack, wait))
+		waits_follow_owner(timeline->waits, thread, capture, now_ns);
 }
 
 /* Each other event of a group that has counted something gets a sample too, with the same stack. */
@@ -210,7 +220,8 @@ void timeline_add(struct timeline *timeline, struct roster_thread *thread, const
 		add_sighting(timeline, thread, capture, stack);
 	else if (!thread->place.is_known)
 		move(timeline, thread, thread->account.born_ns,
-		     capture->kind == CAPTURE_SAMPLE ? CAPTURE_RUNNING : capture->state, STACK_NOT_SAMPLED);
+		     capture->kind == CAPTURE_SAMPLE ? CAPTURE_RUNNING : capture->state, STACK_NOT_SAMPLED,
+		     NO_WAIT);
 }
 
 static void settle(struct timeline *timeline, struct roster_thread *thread)
@@ -224,7 +235,7 @@ static void settle(struct timeline *timeline, struct roster_thread *thread)
 
 static int write_end(struct timeline *timeline, uint32_t thread_id, uint64_t at_ns)
 {
-	write_span(timeline, thread_id, at_ns, SPAN_ENDED, STACK_NOT_SAMPLED);
+	write_span(timeline, thread_id, at_ns, SPAN_ENDED, STACK_NOT_SAMPLED, NO_WAIT);
 	return VECTOR_PUSH(&timeline->ended, thread_id);
 }
 
@@ -242,6 +253,7 @@ int timeline_close_inherited(struct timeline *timeline, uint32_t thread_id, uint
 
 void timeline_settle(struct timeline *timeline)
 {
+	waits_settle(timeline->waits);
 	while (!TAILQ_EMPTY(&timeline->unsettled))
 		settle(timeline, TAILQ_FIRST(&timeline->unsettled));
 }

@@ -5,10 +5,11 @@
 #pragma once
 
 #include "base/vector.h"
-#include "worker/roster.h"
+#include "worker/waits.h"
 
 struct timeline {
 	struct rows *rows;
+	struct waits *waits;
 	struct output_counts *counts;
 	uint64_t start_ns;
 	bool in_first_pass;
@@ -18,8 +19,8 @@ struct timeline {
 	VECTOR(uint32_t) ended; /* ids of threads, for the owner to take */
 };
 
-void timeline_init(struct timeline *timeline, struct rows *rows, struct output_counts *counts,
-		   const struct message_begin *begin);
+void timeline_init(struct timeline *timeline, struct rows *rows, struct waits *waits,
+		   struct output_counts *counts, const struct message_begin *begin);
 void timeline_deinit(struct timeline *timeline);
 
 /* Begins a thread's life at its first capture, which is then added like any other. */

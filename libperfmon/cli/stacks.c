@@ -13,7 +13,8 @@ struct settings {
 static void print_help(void)
 {
 	fputs("Prints the state and the stack of every thread of the target, innermost frame first,\n"
-	      "without stopping or waking any of them.\n"
+	      "without stopping or waking any of them. It leads with deadlocks and the threads that hold\n"
+	      "others up, and shows identical threads once.\n"
 	      "\n" TARGET_HELP "\n"
 	      "Options:\n"
 	      "      --json            print one JSON object\n" SAMPLE_HELP,

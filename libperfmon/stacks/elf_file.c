@@ -35,6 +35,8 @@ struct elf_file {
 	struct unwind_entries entries;
 	bool has_read_symbols;
 	struct symbols symbols;
+	bool has_read_variables;
+	struct symbols variables;
 	bool is_native;
 	struct go_table go;
 	bool has_read_debug_frame;
@@ -47,6 +49,7 @@ void elf_file_free(struct elf_file *file)
 		return;
 
 	symbols_deinit(&file->symbols);
+	symbols_deinit(&file->variables);
 	debug_frame_deinit(&file->debug_frame);
 	unwind_entries_deinit(&file->entries);
 	VECTOR_DEINIT(&file->segments);
@@ -276,6 +279,29 @@ const char *elf_file_symbol(struct elf_file *file, uint64_t address)
 	if (elf_file_function_start(file, address, &start))
 		symbol = find_symbol(file, start);
 	return symbol && symbol->size == 0 ? symbol->name : NULL;
+}
+
+const char *elf_file_data_symbol(struct elf_file *file, const struct mapping *code, uint64_t address,
+				 uint64_t *ret_offset)
+{
+	/* A mapping starts at a page, which may be before its segment does. */
+	VECTOR_FOREACH(segment, &file->segments) {
+		if (segment->file_offset >= code->file_offset + (code->end - code->start) ||
+		    segment->file_offset + segment->size <= code->file_offset)
+			continue;
+		if (!file->has_read_variables)
+			symbols_init_data(&file->variables, file->elf);
+		file->has_read_variables = true;
+
+		const uint64_t linked =
+			address - code->start + code->file_offset - segment->file_offset + segment->address;
+		const struct symbol *symbol = symbols_find(&file->variables, linked);
+		if (!symbol)
+			return NULL;
+		*ret_offset = linked - symbol->start;
+		return symbol->name;
+	}
+	return NULL;
 }
 
 /* Linkage stubs only jump, and a function's first instruction has done nothing yet. */

@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "stacks/address_space.h"
 #include "stacks/unwind_rule.h"
 
 #define BUILD_ID_MAX_BYTES 64
@@ -39,6 +40,10 @@ const char *elf_file_symbol(struct elf_file *file, uint64_t address);
 /* The source position in Go's own table. The file owns the path. */
 bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path,
 		      uint32_t *ret_line);
+
+/* The variable at an address of a process in which `code` maps this file's code, and how far into it. */
+const char *elf_file_data_symbol(struct elf_file *file, const struct mapping *code, uint64_t address,
+				 uint64_t *ret_offset);
 
 /* Where the unwind entry that covers an address starts. */
 bool elf_file_function_start(struct elf_file *file, uint64_t address, uint64_t *ret);

@@ -196,6 +196,14 @@ void site_source(const struct site *site, struct source_frames *ret)
 		debug_data_source(site->module->debug, site->address, ret);
 }
 
+const char *module_data_symbol(struct module *module, const struct mapping *code, uint64_t address,
+			       uint64_t *ret_offset)
+{
+	if (module->is_unread)
+		module_site(module, code->file_offset);
+	return module->file ? elf_file_data_symbol(module->file, code, address, ret_offset) : NULL;
+}
+
 bool site_function_start(const struct site *site, uint64_t *ret)
 {
 	return site->module->file && elf_file_function_start(site->module->file, site->address, ret);

@@ -9,6 +9,7 @@
 
 #include "base/cleanup.h"
 #include "stacks/source_map.h"
+#include "stacks/address_space.h"
 #include "stacks/unwind_rule.h"
 
 #define MODULE_MAX_SITES (1 << 20)
@@ -58,6 +59,10 @@ void module_forget_sites(struct module *module);
 
 /* The functions, inlined or not, that a site is in. None without DWARF. Valid while the module lives. */
 void site_source(const struct site *site, struct source_frames *ret);
+
+/* As elf_file_data_symbol(). */
+const char *module_data_symbol(struct module *module, const struct mapping *code, uint64_t address,
+			       uint64_t *ret_offset);
 
 /* Where the function around a site starts, by its unwind entry. */
 bool site_function_start(const struct site *site, uint64_t *ret);

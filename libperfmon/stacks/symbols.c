@@ -28,7 +28,14 @@ static bool names_code(const GElf_Sym *entry, const char *name)
 	return type == STT_FUNC || type == STT_GNU_IFUNC || (type == STT_NOTYPE && entry->st_size > 0);
 }
 
-static void add_table(struct symbols *symbols, Elf *elf, uint32_t type)
+static bool names_data(const GElf_Sym *entry, const char *name)
+{
+	return GELF_ST_TYPE(entry->st_info) == STT_OBJECT && entry->st_shndx != SHN_UNDEF &&
+	       entry->st_shndx != SHN_ABS && entry->st_size <= UINT32_MAX && name[0] != '\0';
+}
+
+static void add_table(struct symbols *symbols, Elf *elf, uint32_t type,
+		      bool (*is_wanted)(const GElf_Sym *, const char *))
 {
 	GElf_Shdr header;
 	Elf_Data *table = section_data(find_section(elf, type, &header));
@@ -45,7 +52,7 @@ static void add_table(struct symbols *symbols, Elf *elf, uint32_t type)
 			entry.st_name < strings->d_size ? (char *)strings->d_buf + entry.st_name : "";
 		GElf_Versym version = 0;
 
-		if (!names_code(&entry, name))
+		if (!is_wanted(&entry, name))
 			continue;
 		if (versions)
 			gelf_getversym(versions, index, &version);
@@ -70,8 +77,8 @@ static int compare_symbols(const void *a, const void *b)
 
 void symbols_init(struct symbols *symbols, Elf *elf)
 {
-	add_table(symbols, elf, SHT_SYMTAB);
-	add_table(symbols, elf, SHT_DYNSYM);
+	add_table(symbols, elf, SHT_SYMTAB, names_code);
+	add_table(symbols, elf, SHT_DYNSYM, names_code);
 	VECTOR_SORT(&symbols->sorted, compare_symbols);
 }
 
@@ -80,6 +87,13 @@ void symbols_add_stubs(struct symbols *symbols, Elf *elf, bool follows_jumps)
 	stub_names_add(symbols, elf);
 	if (follows_jumps)
 		stub_names_add_jump_targets(symbols, elf);
+	VECTOR_SORT(&symbols->sorted, compare_symbols);
+}
+
+void symbols_init_data(struct symbols *symbols, Elf *elf)
+{
+	add_table(symbols, elf, SHT_SYMTAB, names_data);
+	add_table(symbols, elf, SHT_DYNSYM, names_data);
 	VECTOR_SORT(&symbols->sorted, compare_symbols);
 }
 

@@ -7,6 +7,7 @@ add_library(perfmon_views STATIC
   folded.c
   gist.c
   groups.c
+  holdups.c
   hot_spots.c
   machine.c
   live.c

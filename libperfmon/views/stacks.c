@@ -1,8 +1,10 @@
 #include <string.h>
 
+#include "views/holdups.h"
 #include "views/views.h"
 
 #define FUNCTION_COLUMNS 44
+#define LISTED_TIDS 4
 
 static void append_frame(struct buffer *out, const json_t *frame, const struct text_style *style)
 {
@@ -46,21 +48,28 @@ static bool has_python(const json_t *frames)
 	return false;
 }
 
-static void append_thread(struct buffer *out, const json_t *thread, const struct text_style *style)
+static void append_ids(struct buffer *out, const struct holdups *holdups, const struct holdup_thread *first)
 {
-	const json_t *frames = json_object_get(thread, "frames");
-	const json_t *wait = json_object_get(thread, "wait");
+	const struct holdup_thread *thread = first;
 
-	text_set_color(out, style, TEXT_BOLD);
-	text_append(out, text_member(thread, "name"));
-	text_set_color(out, style, TEXT_PLAIN);
-	buffer_printf(out, " (tid %lld of ", integer_member(thread, "tid"));
-	append_detail(out, "", text_member(thread, "process"), ", ");
-	buffer_printf(out, "pid %lld): ", integer_member(thread, "pid"));
-	text_append(out, text_member(thread, "state"));
-	append_detail(out, " in ", text_member(wait, "syscall"), "");
-	append_detail(out, " on ", text_member(wait, "object"), "");
-	append_detail(out, " (", text_member(wait, "kind"), ")");
+	buffer_append_text(out, first->alike > 1 ? " (tids" : " (tid");
+	for (size_t i = 0; i < first->alike && i < LISTED_TIDS;
+	     i++, thread = &holdups->threads[thread->next_alike])
+		buffer_printf(out, "%s %lld", i ? "," : "", integer_member(thread->json, "tid"));
+	buffer_append_text(out, first->alike > LISTED_TIDS ? ", ... of " : " of ");
+	append_detail(out, "", text_member(first->json, "process"), ", ");
+	buffer_printf(out, "pid %lld): ", integer_member(first->json, "pid"));
+}
+
+static void append_group(struct buffer *out, const struct holdups *holdups, const struct holdup_thread *first,
+			 const struct text_style *style)
+{
+	const json_t *thread = first->json;
+	const json_t *frames = json_object_get(thread, "frames");
+
+	holdups_append_name(out, holdups, first, style);
+	append_ids(out, holdups, first);
+	holdups_append_state(out, holdups, first);
 	buffer_append_text(out, "\n");
 
 	const bool hides_interpreter = has_python(frames);
@@ -77,9 +86,16 @@ static void append_thread(struct buffer *out, const json_t *thread, const struct
 
 void view_stacks(struct buffer *out, const json_t *reply, const struct text_style *style)
 {
-	const json_t *threads = json_object_get(reply, "threads");
+	AUTO(holdups_deinit) struct holdups holdups = { 0 };
 
-	for (size_t i = 0; i < json_array_size(threads); i++)
-		append_thread(out, json_array_get(threads, i), style);
+	if (holdups_init(&holdups, reply) < 0) {
+		out->failed = true;
+		return;
+	}
+
+	holdups_append_verdict(out, &holdups, reply, style);
+	for (size_t i = 0; i < holdups.count; i++)
+		if (holdups.threads[i].group == i)
+			append_group(out, &holdups, &holdups.threads[i], style);
 	view_quality(out, json_object_get(reply, "quality"), 0, style);
 }

@@ -47,7 +47,7 @@ class EitherWay:
         workload = self.start_workload("sleepers")
         wait_until(lambda: states(workload.pid) == {"S"}, "every thread to sleep")
         threads = self.stacks("--suspend", "-p", workload.pid)["threads"]
-        self.assertEqual({(row["state"], row["wait"]["kind"]) for row in threads}, {("blocked", "sleep")})
+        self.assertEqual({(row["state"], row["wait"]["state"]) for row in threads}, {("blocked", "sleep")})
         [main] = [row for row in threads if row["tid"] == workload.pid]
         self.assertIn("hrtimer_nanosleep", [frame["function"] for frame in main["frames"]])
         self.assertIn("f g main", " ".join(functions(main)))
@@ -95,7 +95,7 @@ class WithBpf(EitherWay, KnownAnswers):
         self.assertMissing(reply["quality"], f"process {stubborn.pid} (unstoppable)", "did not stop in time")
         self.assertNotIn(f"process {other.pid} ", " ".join(reply["quality"]["missing"]))
         threads = {row["name"]: row for row in reply["threads"]}
-        self.assertEqual(threads["unstoppable"]["wait"]["kind"], "uninterruptible")
+        self.assertEqual(threads["unstoppable"]["wait"]["state"], "uninterruptible")
         self.assertIn("wait_in_epoll", functions(threads["epoll"]))
         self.assertIn("spin", functions(threads["spinner"]))
         wait_until(lambda: is_free(stubborn.pid), "the tracer to go")
@@ -124,7 +124,7 @@ class WithBpf(EitherWay, KnownAnswers):
         workload.send_signal(signal.SIGSTOP)
         wait_until(lambda: states(workload.pid) == {"T"}, "the stop")
         threads = self.snapshot(workload)["threads"]
-        self.assertEqual([row["wait"]["kind"] for row in threads], 6 * ["stopped"])
+        self.assertEqual([row["wait"]["state"] for row in threads], 6 * ["stopped"])
         wait_until(lambda: states(workload.pid) == {"T"}, "the stop to be back")
         workload.send_signal(signal.SIGCONT)
         wait_until(lambda: is_free(workload.pid), "the process to go on")

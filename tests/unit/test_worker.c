@@ -243,7 +243,7 @@ static void successor_numbers_on_and_sessions_stay_apart(void **state)
 	driver_expect(driver, "frames", "[{'function':10,'module':20}]");
 	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[30]}");
 	driver_expect(driver, "spans", "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40]}");
-	assert_memory_equal(&driver->output.tables, (&(struct table_sizes){ 11, 21, 31, 41, 51, 61 }),
+	assert_memory_equal(&driver->output.tables, (&(struct table_sizes){ 11, 21, 31, 41, 51, 61, 1, 0 }),
 			    sizeof(struct table_sizes));
 
 	driver_flush(driver, 0, 200);

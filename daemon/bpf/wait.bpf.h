@@ -1,0 +1,140 @@
+/* Adds to a blocked thread's capture what it waits for. Runs only in programs that may sleep. */
+#pragma once
+
+#include "bpf/wait_file.bpf.h"
+#include "bpf/wait_owner.bpf.h"
+
+/*
+ * The scheduler notes when a task last ran on a clock of its CPU's own, which leaves out interrupts and
+ * stolen time, and stands still between its updates. On the common clock, this thread arrived a moment ago.
+ */
+static __always_inline void read_age(struct task_struct___wait *task, struct wait *wait)
+{
+	if (!bpf_core_field_exists(task->se.cfs_rq))
+		return;
+
+	const struct rq___wait *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
+	const __u64 left_ns = BPF_CORE_READ(task, se.exec_start);
+	const __u64 updated_ns = BPF_CORE_READ(queue, clock);
+	const __u64 now_ns = BPF_CORE_READ(TASK(bpf_get_current_task()), sched_info.last_arrival);
+	const __s64 age_ns = (__s64)(BPF_CORE_READ(queue, clock_task) - left_ns);
+
+	if (!left_ns || !updated_ns || age_ns < 0)
+		return;
+	wait->age_ns = (__u64)age_ns + (now_ns > updated_ns ? now_ns - updated_ns : 0);
+	wait->flags |= WAIT_HAS_AGE;
+}
+
+/* All that needs no user memory. Returns the kind of lock that a futex may be part of, if any. */
+__noinline int begin_wait(const struct capture *capture, struct wait_look *look, __u64 task)
+{
+	if (!capture || !look)
+		return WAIT_OTHER;
+
+	struct wait *wait = &look->wait;
+	__builtin_memset(wait, 0, sizeof(*wait));
+	look->task = task;
+	look->mapping = 0;
+	wait->root_tid = (__u32)BPF_CORE_READ(TASK(task), pid);
+	read_age(AS(task_struct, task), wait);
+	if (BPF_CORE_READ_BITFIELD_PROBED(AS(task_struct, task), in_iowait))
+		wait->flags |= WAIT_FOR_IO;
+
+	wait_from_call(capture, wait);
+	if (wait->kind == WAIT_CHILD)
+		find_child(look);
+	if (wait->descriptor >= 0) {
+		const __u64 file = describe_descriptor(look);
+
+		if (wait->kind == WAIT_FILE_LOCK)
+			find_file_lock_holder(look, file);
+	}
+	if (wait->kind != WAIT_FUTEX)
+		return WAIT_OTHER;
+	if (wait->flags & WAIT_PI)
+		return WAIT_MUTEX;
+
+	if (wait->value)
+		check_join(look);
+	if (wait->kind == WAIT_JOIN)
+		return WAIT_OTHER;
+	if (wait->value == RWLOCK_CONTENDED && (wait->flags & WAIT_BITSET))
+		return WAIT_RWLOCK;
+	/* glibc uses the other operation on a mutex only for a timeout. */
+	if ((wait->flags & (WAIT_BITSET | WAIT_TIMED)) == WAIT_BITSET)
+		return WAIT_OTHER;
+	return wait->value == MUTEX_CONTENDED || (wait->value & FUTEX_WAITERS) ? WAIT_MUTEX : WAIT_OTHER;
+}
+
+/* Returns the size. What pads it must not be left over from another capture. */
+__noinline __u32 finish_wait(struct wait_look *look, int lock_kind)
+{
+	if (!look)
+		return 0;
+	if (lock_kind == WAIT_MUTEX)
+		check_mutex(look);
+	if (lock_kind == WAIT_RWLOCK)
+		check_rwlock(look);
+
+	__u64 used = look->wait.text_bytes;
+	OPAQUE(used);
+	if (used > WAIT_TEXT_BYTES)
+		return 0;
+	__builtin_memset(look->text + used, 0, 8);
+	return (__u32)(sizeof(look->wait) + ((used + 7) & ~7ULL));
+}
+
+static long note_mapping(struct task_struct *task, struct vm_area_struct___wait *area, __u64 *mapping)
+{
+	*mapping = (__u64)BPF_CORE_READ(area, vm_file, f_mapping);
+	return 0;
+}
+
+/* Can wait for the target's mmap lock, like the copy of a stack. */
+static __always_inline bool copy_lock(struct task_struct *task, struct wait_look *look, int kind)
+{
+	const __u64 address = kind == WAIT_RWLOCK ? rwlock_of_futex(look->wait.address) : look->wait.address;
+	const __u32 words = kind == WAIT_RWLOCK ? RWLOCK_WORDS : look->wait.flags & WAIT_PI ? 1 : MUTEX_WORDS;
+	__u64 mapping = 0;
+
+	if (look->wait.flags & WAIT_SHARED)
+		bpf_find_vma(task, address, note_mapping, &mapping, 0);
+	look->mapping = mapping;
+	return bpf_copy_from_user_task(look->words, words * 4, (void *)address, task, 0) == 0;
+}
+
+/*
+ * Appends the wait at `capture->size`, without counting it there. The caller must check afterwards that the
+ * thread has not run. Returns false if the lane was abandoned meanwhile.
+ */
+static __always_inline bool take_wait(struct lane *lane, struct task_struct *task, struct capture *capture,
+				      bool may_copy)
+{
+	__u64 offset = capture->size;
+
+	OPAQUE(offset);
+	if (offset > CAPTURE_ROOM(BLOCKED_PART_MAX_BYTES))
+		return true;
+
+	struct wait_look *look = (struct wait_look *)((__u8 *)capture + (offset & ~7ULL));
+	const __u64 valid_registers = capture->valid_registers;
+	if (!valid_registers && !(capture->flags & CAPTURE_KERNEL_ONLY))
+		registers_read(task, capture);
+	capture->valid_registers = valid_registers;
+
+	/* A pointer that has been through memory is a number to the verifier. */
+	*(volatile __u64 *)&look->task = (__u64)task;
+	int lock_kind = begin_wait(capture, look, *(volatile __u64 *)&look->task);
+	if (!may_copy)
+		lock_kind = WAIT_OTHER;
+	if (lock_kind != WAIT_OTHER) {
+		lane->copy_pid = capture->stamp.pid;
+		*(volatile __u64 *)&lane->copy_started_ns = bpf_ktime_get_ns();
+		if (!copy_lock(task, look, lock_kind))
+			lock_kind = WAIT_OTHER;
+		if (__sync_lock_test_and_set(&lane->copy_started_ns, 0) == LANE_ABANDONED)
+			return false;
+	}
+	capture->wait_bytes = finish_wait(look, lock_kind);
+	return true;
+}

@@ -1,0 +1,115 @@
+/* What a system call and its arguments alone tell of a wait. Included by kernel-side and user-side code. */
+#pragma once
+
+#include <asm/unistd.h>
+#include <linux/futex.h>
+
+#include "bpf/wait.h"
+
+/* By DWARF number. A call that is blocked has not yet overwritten any. */
+#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
+#define CALL_ARGUMENT(capture, index) \
+	((capture)->registers[(index) == 0 ? 5 : (index) == 1 ? 4 : (index) == 2 ? 1 : 10])
+#else
+#define CALL_ARGUMENT(capture, index) ((capture)->registers[index])
+#endif
+
+#define CALL_SETLKW 7
+#define CALL_OFD_SETLKW 38
+#define CALL_ID_ALL 0
+#define CALL_ID_PID 1
+#define ANY_CHILD ((__u32)-1)
+
+/* What glibc expects of a contended mutex, and of the two futexes of a write-held rwlock. */
+#define MUTEX_CONTENDED 2
+#define RWLOCK_CONTENDED 3
+#define RWLOCK_FUTEXES_OFFSET 8
+
+static inline __u64 rwlock_of_futex(__u64 address)
+{
+	return (address & ~7ULL) - RWLOCK_FUTEXES_OFFSET;
+}
+
+static inline __attribute__((always_inline)) void wait_from_futex(const struct capture *capture,
+								  struct wait *wait)
+{
+	const __u32 operation = (__u32)CALL_ARGUMENT(capture, 1);
+	const __u32 command = operation & (__u32)FUTEX_CMD_MASK;
+
+	wait->kind = WAIT_FUTEX;
+	wait->address = CALL_ARGUMENT(capture, 0);
+	wait->value = (__u32)CALL_ARGUMENT(capture, 2);
+	if (CALL_ARGUMENT(capture, 3))
+		wait->flags |= WAIT_TIMED;
+	if (!(operation & FUTEX_PRIVATE_FLAG))
+		wait->flags |= WAIT_SHARED;
+	if (command == FUTEX_LOCK_PI || command == FUTEX_LOCK_PI2)
+		wait->flags |= WAIT_PI;
+	else if (command != FUTEX_WAIT)
+		wait->flags |= WAIT_BITSET;
+}
+
+/* `wait` is zeroed. Every futex is WAIT_FUTEX so far, and every other descriptor WAIT_FILE. */
+static inline __attribute__((always_inline)) void wait_from_call(const struct capture *capture,
+								 struct wait *wait)
+{
+	const __s32 first = (__s32)CALL_ARGUMENT(capture, 0);
+	const __u32 second = (__u32)CALL_ARGUMENT(capture, 1);
+
+	wait->descriptor = -1;
+	switch (capture->flags & CAPTURE_COMPAT ? -1 : capture->syscall) {
+	case __NR_futex:
+		wait_from_futex(capture, wait);
+		break;
+	case __NR_wait4:
+		wait->kind = WAIT_CHILD;
+		wait->value = first > 0 || first == -1 ? (__u32)first : 0;
+		break;
+	case __NR_waitid:
+		wait->kind = WAIT_CHILD;
+		wait->value = first == CALL_ID_PID ? second : first == CALL_ID_ALL ? ANY_CHILD : 0;
+		break;
+	case __NR_fcntl:
+		if (second != CALL_SETLKW && second != CALL_OFD_SETLKW)
+			break;
+		wait->flags |= WAIT_RANGE;
+		__attribute__((fallthrough));
+	case __NR_flock:
+		wait->kind = WAIT_FILE_LOCK;
+		wait->flags |= WAIT_SHARED;
+		wait->descriptor = first;
+		break;
+	/* clang-format off */
+	case __NR_read: case __NR_readv: case __NR_pread64: case __NR_preadv: case __NR_preadv2:
+	case __NR_write: case __NR_writev: case __NR_pwrite64: case __NR_pwritev: case __NR_pwritev2:
+	case __NR_fsync: case __NR_fdatasync: case __NR_sync_file_range: case __NR_syncfs:
+	case __NR_fallocate: case __NR_ftruncate: case __NR_getdents64: case __NR_ioctl:
+		wait->kind = WAIT_FILE;
+		wait->descriptor = first;
+		break;
+	case __NR_accept: case __NR_accept4: case __NR_connect: case __NR_recvfrom: case __NR_recvmsg:
+	case __NR_recvmmsg: case __NR_sendto: case __NR_sendmsg: case __NR_sendmmsg:
+		wait->kind = WAIT_SOCKET;
+		wait->descriptor = first;
+		break;
+#ifdef __NR_poll
+	case __NR_poll: case __NR_select: case __NR_epoll_wait:
+#endif
+	case __NR_ppoll: case __NR_pselect6: case __NR_epoll_pwait: case __NR_epoll_pwait2:
+	case __NR_io_uring_enter: case __NR_io_getevents:
+		wait->kind = WAIT_POLL;
+		break;
+	case __NR_nanosleep: case __NR_clock_nanosleep:
+		wait->kind = WAIT_SLEEP;
+		break;
+#ifdef __NR_pause
+	case __NR_pause:
+#endif
+	case __NR_rt_sigsuspend: case __NR_rt_sigtimedwait:
+		wait->kind = WAIT_SIGNAL;
+		break;
+	/* clang-format on */
+	default:
+		break;
+	}
+}

@@ -1,0 +1,297 @@
+/*
+ * Finds who holds what a thread waits for, and checks it. Functions here are not static, so that the verifier
+ * follows each only once; it then demands the checks for NULL.
+ */
+#pragma once
+
+#include "bpf/wait_kernel.bpf.h"
+
+#define ID_TREE_LEVELS 4
+#define ID_TREE_SLOTS 64
+#define MAX_FILE_LOCKS 64
+#define MAX_BLOCKED_REQUESTS 8
+#define MAX_HOLDER_DESCRIPTORS 1024
+
+/* glibc's pthread_mutex_t and pthread_rwlock_t, in words of 32 bits. */
+enum {
+	MUTEX_LOCK,
+	MUTEX_COUNT,
+	MUTEX_OWNER,
+	MUTEX_USERS,
+	MUTEX_KIND,
+	MUTEX_LIST = 6,
+	MUTEX_WORDS = 10
+};
+enum {
+	RWLOCK_READERS,
+	RWLOCK_PAD = 4,
+	RWLOCK_WRITER = 6,
+	RWLOCK_SHARED,
+	RWLOCK_WORDS
+};
+
+#define MUTEX_TYPE_MASK 3
+#define MUTEX_RECURSIVE 1
+#define MUTEX_ROBUST 16
+#define MUTEX_SHARED 128
+#define MUTEX_ELISION_MASK (256 | 512)
+#define RWLOCK_WRITE_HELD 3
+
+/* The live task that has `id` in the namespace at `level` of the waiter's. No helper does this. */
+__noinline __u64 task_by_id(__u64 waiter, __u32 level, __u32 id)
+{
+	const __u64 namespace = (__u64)pid_at_level(BPF_CORE_READ(TASK(waiter), thread_pid), level).ns;
+	__u64 entry = (__u64)BPF_CORE_READ(AS(pid_namespace, namespace), idr.idr_rt.xa_head);
+
+	for (int depth = 0; depth < ID_TREE_LEVELS && (entry & 3) == 2; depth++) {
+		const __u64 node = entry - 2;
+		const __u64 slot = (id >> (BPF_CORE_READ(AS(xa_node, node), shift) & 31)) % ID_TREE_SLOTS;
+
+		entry = read_pointer(node + bpf_core_field_offset(struct xa_node___wait, slots) + slot * 8);
+	}
+
+	const struct upid found = pid_at_level((struct pid *)entry, level);
+	const __u64 link = (__u64)BPF_CORE_READ(AS(pid, entry), tasks[0].first);
+	if (!id || (__u32)found.nr != id || (__u64)found.ns != namespace || !link)
+		return 0;
+
+	const __u64 task = link - bpf_core_field_offset(struct task_struct___wait, pid_links);
+	return BPF_CORE_READ(TASK(task), mm) || BPF_CORE_READ(TASK(task), signal, live.counter) ? task : 0;
+}
+
+static __always_inline __u64 task_by_own_id(__u64 waiter, __u32 id)
+{
+	return task_by_id(waiter, BPF_CORE_READ(TASK(waiter), thread_pid, level), id);
+}
+
+static __always_inline void read_rights(struct task_struct *task, struct stamp *stamp)
+{
+	const struct cred *cred = BPF_CORE_READ(task, real_cred);
+	const struct user_namespace *namespace = BPF_CORE_READ(cred, user_ns);
+
+	stamp->uid = BPF_CORE_READ(cred, uid.val);
+	stamp->gid = BPF_CORE_READ(cred, gid.val);
+	stamp->user_namespace = BPF_CORE_READ(namespace, ns.inum);
+	stamp->user_namespace_parent = BPF_CORE_READ(namespace, parent, ns.inum);
+	stamp->user_namespace_owner = BPF_CORE_READ(namespace, owner.val);
+	bpf_core_read(&stamp->capabilities, sizeof(stamp->capabilities), &cred->cap_permitted);
+	if (BPF_CORE_READ(cred, euid.val) == stamp->uid && BPF_CORE_READ(cred, suid.val) == stamp->uid &&
+	    BPF_CORE_READ(cred, egid.val) == stamp->gid && BPF_CORE_READ(cred, sgid.val) == stamp->gid)
+		stamp->flags |= STAMP_UNIFORM_IDS;
+	if (is_dumpable(task))
+		stamp->flags |= STAMP_DUMPABLE;
+}
+
+__noinline int set_owner(struct wait_look *look, __u64 owner)
+{
+	const struct control *control = control_get();
+	if (!look || !control || !owner)
+		return 0;
+
+	look->wait.owner_tid = local_id(control, TASK(owner));
+	if (!look->wait.owner_tid)
+		return 0;
+	look->wait.owner_pid = local_id(control, BPF_CORE_READ(TASK(owner), group_leader));
+	look->wait.owner_threads = (__u32)BPF_CORE_READ(TASK(owner), signal, live.counter);
+	if (BPF_CORE_READ(TASK(owner), tgid) != BPF_CORE_READ(TASK(waiter_of(look)), tgid))
+		read_rights(TASK(owner), &look->wait.owner_rights);
+	return 0;
+}
+
+/* One node of a breadth-first search through the mappings of a file. Returns whether it is `mm`'s. */
+__noinline int visit_sharer(struct wait_look *look, __u32 index, __u64 mm)
+{
+	if (!look)
+		return 0;
+
+	const __u64 node = look->queue[index % MAX_SHARERS];
+	const __u64 children[] = { (__u64)BPF_CORE_READ(AS(rb_node, node), rb_left),
+				   (__u64)BPF_CORE_READ(AS(rb_node, node), rb_right) };
+	for (int i = 0; i < 2; i++) {
+		__u64 at = look->queued;
+
+		OPAQUE(at);
+		if (children[i] && at < MAX_SHARERS) {
+			look->queue[at] = children[i];
+			look->queued++;
+		}
+	}
+
+	const __u64 area = node - bpf_core_field_offset(struct vm_area_struct___wait, shared.rb);
+	return (__u64)BPF_CORE_READ(AS(vm_area_struct, area), vm_mm) == mm;
+}
+
+/* Takes the id that a lock names, if that is a thread which has the lock in its memory. */
+__noinline int set_lock_owner(struct wait_look *look, __u32 id)
+{
+	if (!look)
+		return 0;
+
+	const __u64 owner = task_by_own_id(look->task, id);
+	const __u64 mm = (__u64)BPF_CORE_READ(TASK(owner), mm);
+	if (!mm)
+		return 0;
+	if (mm == (__u64)BPF_CORE_READ(TASK(waiter_of(look)), mm))
+		return set_owner(look, owner);
+
+	const __u64 mapping = look->mapping;
+	if (!mapping || !bpf_core_field_exists(struct vm_area_struct___wait, shared.rb))
+		return 0;
+
+	look->queue[0] = (__u64)BPF_CORE_READ(AS(address_space, mapping), i_mmap.rb_root.rb_node);
+	look->queued = 1;
+	for (__u32 index = 0; index < MAX_SHARERS && index < look->queued; index++)
+		if (visit_sharer(look, index, mm))
+			return set_owner(look, owner);
+	return 0;
+}
+
+/* A lock that is changing hands has the right shape, and no owner. */
+static __always_inline int check_mutex(struct wait_look *look)
+{
+	const __u32 *words = look->words;
+	const __u32 kind = words[MUTEX_KIND];
+	const __u32 in_word = words[MUTEX_LOCK] & FUTEX_TID_MASK;
+
+	if (look->wait.flags & WAIT_PI) {
+		look->wait.kind = WAIT_MUTEX;
+		return set_lock_owner(look, in_word);
+	}
+	if ((kind & ~(MUTEX_TYPE_MASK | MUTEX_ROBUST | MUTEX_SHARED | MUTEX_ELISION_MASK)) ||
+	    !(kind & (MUTEX_SHARED | MUTEX_ROBUST)) != !(look->wait.flags & WAIT_SHARED) ||
+	    !(kind & MUTEX_ROBUST) != (look->wait.value == MUTEX_CONTENDED))
+		return 0;
+	if (kind & MUTEX_ROBUST) {
+		look->wait.kind = WAIT_MUTEX;
+		return in_word == words[MUTEX_OWNER] ? set_lock_owner(look, in_word) : 0;
+	}
+	if (words[MUTEX_LOCK] > MUTEX_CONTENDED ||
+	    (words[MUTEX_LIST] | words[MUTEX_LIST + 1] | words[MUTEX_LIST + 2] | words[MUTEX_LIST + 3]))
+		return 0;
+
+	look->wait.kind = WAIT_MUTEX;
+	if (!words[MUTEX_LOCK] || !words[MUTEX_USERS] ||
+	    ((kind & MUTEX_TYPE_MASK) == MUTEX_RECURSIVE && !words[MUTEX_COUNT]))
+		return 0;
+	return set_lock_owner(look, words[MUTEX_OWNER]);
+}
+
+static __always_inline int check_rwlock(struct wait_look *look)
+{
+	if ((look->words[RWLOCK_PAD] | look->words[RWLOCK_PAD + 1]) ||
+	    look->words[RWLOCK_SHARED] != !!(look->wait.flags & WAIT_SHARED))
+		return 0;
+
+	look->wait.kind = WAIT_RWLOCK;
+	look->wait.address = rwlock_of_futex(look->wait.address);
+	if ((look->words[RWLOCK_READERS] & RWLOCK_WRITE_HELD) != RWLOCK_WRITE_HELD)
+		return 0;
+	return set_lock_owner(look, look->words[RWLOCK_WRITER]);
+}
+
+/* A joiner waits on the word that the kernel is to clear when that thread exits. */
+__noinline int check_join(struct wait_look *look)
+{
+	if (!look)
+		return 0;
+
+	const __u64 thread = task_by_own_id(look->task, look->wait.value);
+	if (!thread || BPF_CORE_READ(TASK(thread), mm) != BPF_CORE_READ(TASK(waiter_of(look)), mm) ||
+	    (__u64)BPF_CORE_READ(AS(task_struct, thread), clear_child_tid) != look->wait.address)
+		return 0;
+	look->wait.kind = WAIT_JOIN;
+	return set_owner(look, thread);
+}
+
+/* A wait for any child has an owner only if there is just one. Other threads would have their own lists. */
+__noinline int find_child(struct wait_look *look)
+{
+	if (!look)
+		return 0;
+
+	const __u64 task = look->task;
+	const __u64 first = (__u64)BPF_CORE_READ(AS(task_struct, task), children.next);
+	__u64 child = 0;
+
+	if (look->wait.value != ANY_CHILD)
+		child = task_by_own_id(task, look->wait.value);
+	else if (first == (__u64)BPF_CORE_READ(AS(task_struct, task), children.prev) &&
+		 first != task + bpf_core_field_offset(struct task_struct___wait, children) &&
+		 BPF_CORE_READ(TASK(task), signal, live.counter) == 1)
+		child = first - bpf_core_field_offset(struct task_struct___wait, sibling);
+
+	if (BPF_CORE_READ(TASK(child), real_parent, tgid) != BPF_CORE_READ(TASK(task), tgid))
+		return 0;
+	return set_owner(look, child);
+}
+
+#define LOCK_OFFSET(field)                                                          \
+	(bpf_core_type_exists(struct file_lock_core___wait)                         \
+		 ? bpf_core_field_offset(struct file_lock_core___wait, flc_##field) \
+		 : bpf_core_field_offset(struct file_lock___wait, fl_##field))
+
+static __always_inline __u32 lock_pid(__u64 lock)
+{
+	return (__u32)read_pointer(lock + LOCK_OFFSET(pid));
+}
+
+/* Every request queues behind some granted lock, perhaps by way of others. True if `file`'s does directly. */
+__noinline int weigh_file_lock(struct wait_look *look, __u64 lock, __u64 file)
+{
+	const __u64 head = lock + LOCK_OFFSET(blocked_requests);
+	__u64 link = read_pointer(head);
+
+	if (!look || link == head)
+		return 0;
+	if (look->holder && lock_pid(look->holder) != lock_pid(lock))
+		look->is_ambiguous = 1;
+	look->holder = lock;
+
+	const __u32 own_pid = (__u32)BPF_CORE_READ(TASK(waiter_of(look)), tgid);
+	for (int i = 0; i < MAX_BLOCKED_REQUESTS && link != head; i++, link = read_pointer(link)) {
+		const __u64 request = link - LOCK_OFFSET(blocked_member);
+
+		/* Threads of one process may be after different ranges through one descriptor. */
+		if (read_pointer(request + LOCK_OFFSET(file)) == file && lock_pid(request) == own_pid)
+			return BPF_CORE_READ(TASK(waiter_of(look)), signal, live.counter) == 1;
+	}
+	return 0;
+}
+
+__noinline int has_file_open(__u64 task, __u64 file)
+{
+	const struct fdtable___wait *table = BPF_CORE_READ(AS(task_struct, task), files, fdt);
+	const __u64 files = (__u64)BPF_CORE_READ(table, fd);
+	const __u32 count = BPF_CORE_READ(table, max_fds);
+
+	for (__u32 fd = 0; fd < MAX_HOLDER_DESCRIPTORS && fd < count; fd++)
+		if (read_pointer(files + fd * 8) == file)
+			return 1;
+	return 0;
+}
+
+/* A lock names the process that took it, which may have passed the file on and gone. */
+__noinline int find_file_lock_holder(struct wait_look *look, __u64 file)
+{
+	const __u64 context = (__u64)BPF_CORE_READ(AS(file, file), f_inode, i_flctx);
+	if (!look || !context)
+		return 0;
+
+	const __u64 head =
+		context + (look->wait.flags & WAIT_RANGE
+				   ? bpf_core_field_offset(struct file_lock_context___wait, flc_posix)
+				   : bpf_core_field_offset(struct file_lock_context___wait, flc_flock));
+	__u64 link = read_pointer(head);
+	int is_certain = 0;
+
+	look->holder = look->is_ambiguous = 0;
+	for (int i = 0; i < MAX_FILE_LOCKS && link != head && !is_certain; i++, link = read_pointer(link))
+		is_certain = weigh_file_lock(look, link - LOCK_OFFSET(list), file);
+	if (!look->holder || (!is_certain && (look->is_ambiguous || link != head)))
+		return 0;
+
+	const __u64 holder = task_by_id(look->task, 0, lock_pid(look->holder));
+	if (!holder || !has_file_open(holder, read_pointer(look->holder + LOCK_OFFSET(file))))
+		return 0;
+	return set_owner(look, holder);
+}
