@@ -186,7 +186,7 @@ struct task_struct___wait {
 #define TASK(address) ((struct task_struct *)(address))
 
 #define NAME_BYTES 256
-#define MAX_SHARERS 256
+#define MAX_SHARERS 128
 
 struct wait_look {
 	struct wait wait;

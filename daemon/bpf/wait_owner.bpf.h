@@ -258,16 +258,27 @@ __noinline int weigh_file_lock(struct wait_look *look, __u64 lock, __u64 file)
 	return 0;
 }
 
+struct file_search {
+	__u64 files;
+	__u64 wanted; /* 0 once it is found */
+};
+
+static long compare_file(__u32 fd, struct file_search *search)
+{
+	if (read_pointer(search->files + fd * sizeof(__u64)) != search->wanted)
+		return 0;
+	search->wanted = 0;
+	return 1;
+}
+
 __noinline int has_file_open(__u64 task, __u64 file)
 {
 	const struct fdtable___wait *table = BPF_CORE_READ(AS(task_struct, task), files, fdt);
-	const __u64 files = (__u64)BPF_CORE_READ(table, fd);
 	const __u32 count = BPF_CORE_READ(table, max_fds);
+	struct file_search search = { (__u64)BPF_CORE_READ(table, fd), file };
 
-	for (__u32 fd = 0; fd < MAX_HOLDER_DESCRIPTORS && fd < count; fd++)
-		if (read_pointer(files + fd * 8) == file)
-			return 1;
-	return 0;
+	bpf_loop(count < MAX_HOLDER_DESCRIPTORS ? count : MAX_HOLDER_DESCRIPTORS, compare_file, &search, 0);
+	return file && !search.wanted;
 }
 
 /* A lock names the process that took it, which may have passed the file on and gone. */

@@ -63,8 +63,8 @@ struct stack_clues wait_read_stack(const struct call_tree *tree, int32_t node)
 		/* glibc makes its own futex calls directly. */
 		if (user_frames == 1 && strcmp(frame.function, "syscall") == 0)
 			return (struct stack_clues){ WAIT_FUTEX, clues.kernel_kind };
-		clues.futex_kind = match(user_clues, ARRAY_LENGTH(user_clues), frame.function,
-					 clues.futex_kind == WAIT_OTHER ? WAIT_FUTEX : clues.futex_kind);
+		/* Without the library's own symbols, a tail call can hide which function was called. */
+		clues.futex_kind = match(user_clues, ARRAY_LENGTH(user_clues), frame.function, user_frames == 1 ? WAIT_FUTEX : clues.futex_kind);
 	}
 	return clues;
 }

@@ -136,7 +136,7 @@ static void thread_in_one_place_is_one_span(void **state)
 		"[{'id':0,'pid':100,'uid':7,'name':'service','commandLine':['serve','--name=\\'x\\'']}]");
 	driver_expect(driver, "threads", "[{'id':0,'process':0,'tid':101,'name':'service'}]");
 	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[0]}");
-	driver_expect(driver, "spans", "{'thread':[0],'startNs':[0],'state':[2],'stack':[0]}");
+	driver_expect(driver, "spans", "{'thread':[0],'startNs':[0],'state':[2],'stack':[0],'wait':[0]}");
 	driver_expect(driver, "times",
 		      "{'thread':[0,0],'timeNs':[0,500],'runningNs':[0,4],'runnableNs':[0,0]}");
 
@@ -155,7 +155,7 @@ static void thread_in_one_place_is_one_span(void **state)
 		      "[{'id':0,'process':0,'tid':101,'name':'a\\n\xef\xbf\xbd\xc3\xa9<full name>'}]");
 	driver_expect(driver, "spans",
 		      "{'thread':[0,0,0,0,0],'startNs':[9900,9920,10000,10100,10200],'state':[1,0,2,1,2],'"
-		      "stack':[0,-3,1,1,-3]}");
+		      "stack':[0,-3,1,1,-3],'wait':[-1,-1,0,-1,-1]}");
 	assert_int_equal(driver->output.counts.torn_stacks, 1);
 }
 
@@ -204,7 +204,7 @@ static void lives_are_bounded(void **state)
 		      "{'thread':[0,0],'timeNs':[300,410],'stack':[0,1],'weight':[70,70],'cpu':[0,0]}");
 	driver_expect(driver, "times",
 		      "{'thread':[0,0],'timeNs':[100,400],'runningNs':[0,70],'runnableNs':[0,0]}");
-	driver_expect(driver, "spans", "{'thread':[0],'startNs':[400],'state':[3],'stack':[-3]}");
+	driver_expect(driver, "spans", "{'thread':[0],'startNs':[400],'state':[3],'stack':[-3],'wait':[-1]}");
 	assert_int_equal(driver->output.ended_thread_count, 1);
 
 	/* Its id is used again, and another thread is known from a sample alone. */
@@ -221,7 +221,7 @@ static void lives_are_bounded(void **state)
 	driver_flush(driver, 0, 1000);
 	driver_expect(driver, "times",
 		      "{'thread':[1,2,2],'timeNs':[600,730,900],'runningNs':[0,0,70],'runnableNs':[0,0,0]}");
-	driver_expect(driver, "spans", "{'thread':[1,2],'startNs':[600,900],'state':[3,3],'stack':[-3,-3]}");
+	driver_expect(driver, "spans", "{'thread':[1,2],'startNs':[600,900],'state':[3,3],'stack':[-3,-3],'wait':[-1,-1]}");
 }
 
 static void successor_numbers_on_and_sessions_stay_apart(void **state)
@@ -242,7 +242,7 @@ static void successor_numbers_on_and_sessions_stay_apart(void **state)
 	driver_flush(driver, 63, 200);
 	driver_expect(driver, "frames", "[{'function':10,'module':20}]");
 	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[30]}");
-	driver_expect(driver, "spans", "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40]}");
+	driver_expect(driver, "spans", "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40],'wait':[-1,0]}");
 	assert_memory_equal(&driver->output.tables, (&(struct table_sizes){ 11, 21, 31, 41, 51, 61, 1, 0 }),
 			    sizeof(struct table_sizes));
 
