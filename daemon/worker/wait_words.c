@@ -64,7 +64,8 @@ struct stack_clues wait_read_stack(const struct call_tree *tree, int32_t node)
 		if (user_frames == 1 && strcmp(frame.function, "syscall") == 0)
 			return (struct stack_clues){ WAIT_FUTEX, clues.kernel_kind };
 		/* Without the library's own symbols, a tail call can hide which function was called. */
-		clues.futex_kind = match(user_clues, ARRAY_LENGTH(user_clues), frame.function, user_frames == 1 ? WAIT_FUTEX : clues.futex_kind);
+		clues.futex_kind = match(user_clues, ARRAY_LENGTH(user_clues), frame.function,
+					 user_frames == 1 ? WAIT_FUTEX : clues.futex_kind);
 	}
 	return clues;
 }

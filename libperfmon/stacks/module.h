@@ -8,8 +8,8 @@
 #include <stdint.h>
 
 #include "base/cleanup.h"
-#include "stacks/source_map.h"
 #include "stacks/address_space.h"
+#include "stacks/source_map.h"
 #include "stacks/unwind_rule.h"
 
 #define MODULE_MAX_SITES (1 << 20)

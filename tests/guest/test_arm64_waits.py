@@ -1,0 +1,28 @@
+"""Owners and deadlocks on arm64 and Debian's kernel, which lays out file locks differently and can only walk."""
+
+import json
+
+from rig.case import GuestCase
+
+SCRIPT = """
+cd /tmp
+(sleep 60 | hang locks) >/dev/null 2>&1 &
+( (sleep 1; echo; sleep 60) | hang files a b ) >/dev/null 2>&1 &
+( (sleep 1; echo; sleep 60) | hang files b a ) >/dev/null 2>&1 &
+until [ "$(grep -c -- '->' /proc/locks)" = 2 ]; do sleep 0.2; done
+perfmon-client stacks -a --json
+"""
+
+
+class Waits(GuestCase):
+    def test_owners_and_a_deadlock(self):
+        reply = json.loads(self.shell(SCRIPT).stdout)
+        threads = {row["name"]: row for row in reply["threads"]}
+        holder = threads["normal"]["pid"]
+        for name in "normal", "recursive", "robust", "shared", "reader", "writer", "joiner":
+            self.assertEqual(threads[name]["wait"].get("ownerTid"), holder, threads[name])
+        self.assertEqual(threads["member"]["wait"]["object"], "table+0x10")
+        self.assertGreater(threads["normal"]["wait"]["blockedNs"], 0)
+        cycle, = reply["deadlocks"]
+        self.assertEqual({row["wait"]["object"] for row in reply["threads"] if row["tid"] in cycle},
+                         {"/tmp/a", "/tmp/b"})
