@@ -4,6 +4,7 @@ import sys
 
 import history
 import load
+import page
 import roots
 import spe
 import steady_pass
@@ -12,6 +13,7 @@ from harness import TestCase
 
 # An entry takes a harness.TestCase, to start things with, and returns its Rows.
 ENTRIES = {
+    "page": page.measure,
     "roots": roots.measure,
     "spe-decoder": spe.measure_decoder,
     "spe-report": spe.measure_report,

@@ -31,10 +31,17 @@ function showLocks({ locks, lockCount }) {
   if (lockCount > locks.length) byId("locks").append(element("p", "quiet", `The costliest of ${plural(lockCount, "lock")}.`));
 }
 
+/** One of the report's lines: a loss, with its time, or a detail of that. @param {string} line */
+function verdictLine(line) {
+  const [, figure = "", words = ""] = /^ *([\d.]+(?:%| ms| s| h)|hottest:)? *(.*)$/.exec(line) ?? [];
+  return element("li", words.startsWith("lost ") ? "loss" : "",
+                 element("span", "figure", figure.replace(":", "")), element("span", "", words));
+}
+
 /** @param {About} about */
 function showFindings({ findings, quality }) {
   const lines = (/** @type {string} */ text) => text.split("\n").filter((line) => line);
-  byId("verdict").append(...lines(findings.verdict).map((line) => element("li", "", line)));
+  byId("verdict").append(...lines(findings.verdict).map(verdictLine));
   byId("quality").append(...lines(quality).map((line, index) => element("p", index > 0 ? "warning" : "", line)));
   showLocks(findings);
 }
