@@ -4,6 +4,7 @@ add_executable(perfmon-client
   child.c
   cli.c
   debuginfod.c
+  diff.c
   doctor.c
   dump.c
   events.c
@@ -12,6 +13,7 @@ add_executable(perfmon-client
   interrupt.c
   jvm_map.c
   link.c
+  listing.c
   main.c
   naming.c
   progress.c

@@ -27,6 +27,7 @@ struct subcommand {
 };
 
 extern const struct subcommand subcommand_call;
+extern const struct subcommand subcommand_diff;
 extern const struct subcommand subcommand_doctor;
 extern const struct subcommand subcommand_dump;
 extern const struct subcommand subcommand_events;

@@ -1,22 +1,26 @@
 #include <stdio.h>
 
-#include "cli/selection.h"
+#include "cli/listing.h"
 #include "views/views.h"
 
 struct settings {
 	struct selection selection;
-	bool json;
+	struct listing listing;
+	int view; /* the option that chose it; 0 for the short report */
+	const char *pattern;
 };
 
 static void print_help(void)
 {
-	fputs("Shows where the time of a recording went: threads grouped by name, how long they ran,\n"
-	      "waited for a CPU and were blocked, and their heaviest stacks. FILE may be - for\n"
-	      "standard input.\n"
+	fputs("Shows where the time of a recording went: the locks that cost most and who held them, then\n"
+	      "threads grouped by name, how long they ran, waited for a CPU and were blocked, and their\n"
+	      "heaviest stacks. FILE may be - for standard input.\n"
 	      "\n"
 	      "Options:\n"
-	      "      --json            print every thread's times and the quality as one JSON "
-	      "object\n" SELECTION_HELP,
+	      "      --functions       list the heaviest functions instead, by self and total\n"
+	      "      --tree            show the tree of all calls\n"
+	      "      --callers NAME    show who calls this function: a name or a pattern\n"
+	      "      --callees NAME    show what this function calls\n" LISTING_HELP,
 	      stdout);
 }
 
@@ -24,16 +28,28 @@ static int take_option(const struct invocation *invocation, int option, const ch
 {
 	struct settings *settings = context;
 
-	settings->json |= option == OPTION_JSON;
-	return option == OPTION_JSON ? CLI_CONTINUE
-				     : selection_take_option(invocation, option, value, &settings->selection);
+	if (option != OPTION_FUNCTIONS && option != OPTION_TREE && option != OPTION_CALLERS &&
+	    option != OPTION_CALLEES)
+		return listing_take_option(invocation, option, value, &settings->listing,
+					   &settings->selection);
+	if (settings->view)
+		return cli_wrong_call(invocation,
+				      "choose one of --functions, --tree, --callers and --callees");
+	settings->view = option;
+	settings->pattern = option == OPTION_CALLERS || option == OPTION_CALLEES ? value : NULL;
+	return CLI_CONTINUE;
 }
 
 static int run(struct invocation *invocation)
 {
-	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON },
-						 SELECTION_OPTIONS,
-						 COMMON_OPTIONS };
+	static const struct option options[] = {
+		{ "functions", no_argument, NULL, OPTION_FUNCTIONS },
+		{ "tree", no_argument, NULL, OPTION_TREE },
+		{ "callers", required_argument, NULL, OPTION_CALLERS },
+		{ "callees", required_argument, NULL, OPTION_CALLEES },
+		LISTING_OPTIONS,
+		COMMON_OPTIONS,
+	};
 	static const struct syntax syntax = {
 		.options = options, .take_option = take_option, .operand = "FILE", .max_operands = 1
 	};
@@ -41,7 +57,7 @@ static int run(struct invocation *invocation)
 	AUTO(account_deinit) struct account account = { 0 };
 	AUTO(buffer_deinit) struct buffer text = { 0 };
 	const struct text_style style = cli_style(STDOUT_FILENO);
-	struct settings settings = { 0 };
+	struct settings settings = { .listing.style = &style };
 
 	int status = arguments_parse(invocation, &syntax, &settings);
 	if (status != CLI_CONTINUE)
@@ -49,10 +65,19 @@ static int run(struct invocation *invocation)
 	if (selection_load(&settings.selection, invocation->argv[0], &profile, &account) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 
-	if (settings.json)
+	if (!settings.view && (settings.listing.limit || settings.listing.by_total))
+		settings.view = OPTION_FUNCTIONS;
+	if (!settings.view && settings.listing.json)
 		view_report_json(&text, &profile, &account);
-	else
+	else if (!settings.view)
 		view_summary(&text, &profile, &account, &style);
+	else if (settings.view == OPTION_FUNCTIONS)
+		view_functions(&text, &profile, &account, &settings.listing);
+	else if (!view_tree(&text, &profile, &account, &settings.listing,
+			    settings.view == OPTION_CALLERS ? TREE_CALLERS : TREE_CALLEES, settings.pattern))
+		return cli_fail(
+			"no function matches '%s'; --functions lists them, and '*%s*' matches part of a name",
+			settings.pattern, settings.pattern);
 	return cli_print(STDOUT_FILENO, &text);
 }
 

@@ -1,10 +1,14 @@
 add_library(perfmon_views STATIC
   blame.c
   counts.c
+  diff.c
   export.c
   flame.c
   flame_svg.c
   folded.c
+  function_table.c
+  function_tree.c
+  functions.c
   gist.c
   groups.c
   holdups.c
@@ -28,7 +32,10 @@ add_library(perfmon_views STATIC
   stacks.c
   summary.c
   verdict.c
+  verdict_json.c
+  verdict_text.c
   wait_class.c
+  wait_notes.c
   text.c)
 target_link_libraries(perfmon_views PUBLIC perfmon_profile)
 target_link_libraries(perfmon_views PRIVATE perfmon_perf_import)

@@ -28,7 +28,7 @@ static int compare_groups(const void *left, const void *right)
 	const struct group *a = left;
 	const struct group *b = right;
 
-	return compare_u64(group_busy(b), group_busy(a)) ?: compare_u64(b->total, a->total) ?: compare_u64(a->id, b->id);
+	return compare_u64(a->idle, b->idle) ?: compare_u64(group_busy(b), group_busy(a)) ?: compare_u64(b->total, a->total) ?: compare_u64(a->id, b->id);
 }
 
 static int join(struct groups *groups, struct interner *keys, const struct profile *profile, uint32_t thread)
@@ -80,6 +80,28 @@ int groups_build(struct groups *groups, const struct profile *profile, const str
 			group->total = saturating_add(group->total, amount);
 		}
 	}
+	VECTOR_SORT(&groups->list, compare_groups);
+	return 0;
+}
+
+int groups_set_idle_apart(struct groups *groups, const struct account *account, const struct verdict *verdict)
+{
+	AUTO(free) uint64_t *idle_ns = calloc(groups->list.count + 1, sizeof(uint64_t));
+	size_t count = 0;
+
+	if (!idle_ns)
+		return -ENOMEM;
+	for (size_t thread = 0; thread < account->thread_count; thread++)
+		if (groups->of_thread[thread] != PROFILE_NONE)
+			idle_ns[groups->of_thread[thread]] += verdict->threads[thread].idle_ns;
+	VECTOR_FOREACH(group, &groups->list)
+		count += verdict_is_idle(account, idle_ns[group->id], group->total);
+	if (count == groups->list.count)
+		return 0;
+
+	VECTOR_FOREACH(group, &groups->list)
+		group->idle = verdict_is_idle(account, idle_ns[group->id], group->total);
+	groups->idle_count = count;
 	VECTOR_SORT(&groups->list, compare_groups);
 	return 0;
 }

@@ -30,7 +30,8 @@ static int descend(struct outline *outline, uint32_t *node, uint32_t word, enum 
 	return 0;
 }
 
-int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount)
+int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount,
+		uint64_t marked)
 {
 	uint32_t node = PROFILE_NONE;
 
@@ -40,6 +41,7 @@ int outline_add(struct outline *outline, const struct gist *gist, enum profile_s
 		if (descend(outline, &node, gist->steps.items[i], state) < 0)
 			return -ENOMEM;
 	outline->nodes.items[node].own += amount;
+	outline->nodes.items[node].marked += marked;
 	outline->total += amount;
 	return 0;
 }

@@ -13,6 +13,7 @@ struct outline_node {
 	uint32_t word;
 	enum profile_state state;
 	uint64_t own;
+	uint64_t marked;   /* of `own` */
 	uint64_t unlisted; /* here and below */
 };
 
@@ -30,8 +31,10 @@ struct outline {
 	VECTOR(struct outline_line) lines; /* the heaviest first */
 };
 
-/* Adds the gist's last stack. Returns 0 or -ENOMEM. */
-int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount);
+/* Adds the gist's last stack. `marked` is a part of `amount`, for the caller's own use. Returns 0 or -ENOMEM.
+ */
+int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount,
+		uint64_t marked);
 
 /* Sets the lines, with as much detail as `max_lines` allow. Returns 0 or -ENOMEM. */
 int outline_choose(struct outline *outline, size_t max_lines);

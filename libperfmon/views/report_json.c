@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "views/verdict_json.h"
 #include "views/views.h"
 
 static double seconds(uint64_t ns)
@@ -7,16 +8,21 @@ static double seconds(uint64_t ns)
 	return (double)ns / (double)NS_PER_SECOND;
 }
 
-static json_t *describe_thread(const struct profile *profile, const struct account *account, size_t index)
+static json_t *describe_thread(const struct profile *profile, const struct account *account,
+			       const struct verdict *verdict, size_t index)
 {
 	const struct profile_thread *thread = &profile->threads.items[index];
 	const struct profile_process *process = profile_process_of(profile, index);
 	const uint64_t *ns = account->threads[index].ns;
 
-	return json_pack("{si si ss ss s{sf sf sf}}", "pid", process->pid, "tid", thread->tid, "process",
-			 profile_text(profile, process->name), "name", profile_text(profile, thread->name),
-			 "seconds", "running", seconds(ns[PROFILE_RUNNING]), "runnable",
-			 seconds(ns[PROFILE_RUNNABLE]), "blocked", seconds(ns[PROFILE_BLOCKED]));
+	return json_pack("{si si ss ss s{sf sf sf} sb sf}", "pid", process->pid, "tid", thread->tid,
+			 "process", profile_text(profile, process->name), "name",
+			 profile_text(profile, thread->name), "seconds", "running",
+			 seconds(ns[PROFILE_RUNNING]), "runnable", seconds(ns[PROFILE_RUNNABLE]), "blocked",
+			 seconds(ns[PROFILE_BLOCKED]), "idle",
+			 verdict_is_idle(account, verdict->threads[index].idle_ns,
+					 ns[PROFILE_RUNNING] + ns[PROFILE_RUNNABLE] + ns[PROFILE_BLOCKED]),
+			 "blockedSinceBeforeSeconds", seconds(verdict->threads[index].since_before_ns));
 }
 
 static const char *optional_text(const struct profile *profile, uint32_t index)
@@ -53,7 +59,12 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 	AUTO(json_decref) json_t *events = json_array();
 	AUTO(json_decref) json_t *threads = json_array();
 	AUTO(json_decref) json_t *processes = json_array();
+	AUTO(verdict_deinit) struct verdict verdict = { 0 };
 
+	if (verdict_build(&verdict, profile, account) < 0) {
+		out->failed = true;
+		return;
+	}
 	VECTOR_FOREACH(event, &profile->events)
 		if (json_array_append_new(events, json_pack("{ss sI sI ss}", "name",
 							    profile_text(profile, event->name), "samples",
@@ -65,19 +76,22 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 		if (json_array_append_new(processes, describe_process(profile, process)) < 0)
 			out->failed = true;
 	for (size_t i = 0; i < profile->threads.count; i++)
-		if (json_array_append_new(threads, describe_thread(profile, account, i)) < 0)
+		if (!account->threads[i].left_out &&
+		    json_array_append_new(threads, describe_thread(profile, account, &verdict, i)) < 0)
 			out->failed = true;
 
 	AUTO(json_decref)
 	json_t *report = json_pack(
 		"{ss sf ss sI sO sO sO sO* ss*}", "kind", profile_kind_name(profile->kind), "durationSeconds",
-		seconds(profile->elapsed_ns), "target", text_member(profile->header, "target"), "periodNs",
+		seconds(account->duration_ns), "target", text_member(profile->header, "target"), "periodNs",
 		(json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
 		profile->quality, "passes", profile->passes, "end", profile->end[0] ? profile->end : NULL);
-	if (json_object_set(report, "processes", processes) < 0)
+	if (json_object_set(report, "processes", processes) < 0 ||
+	    (profile->kind == PROFILE_WALL &&
+	     json_object_set_new(report, "verdict", verdict_json(&verdict, profile)) < 0))
 		out->failed = true;
 	text_append_json(out, report);
-	if (profile->spe && !out->failed) {
+	if (profile->spe && !filter_narrows(&account->filter) && !out->failed) {
 		out->size -= sizeof("}\n") - 1;
 		buffer_append_text(out, ",\"spe\":");
 		view_spe_json(out, profile);

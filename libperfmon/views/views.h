@@ -4,7 +4,12 @@
 #include "profile/account.h"
 #include "views/text.h"
 
-/* One screen: threads grouped by name, where their time went, and the quality. */
+static inline enum text_color view_state_color(enum profile_state state)
+{
+	return state == PROFILE_RUNNING ? TEXT_GREEN : state == PROFILE_RUNNABLE ? TEXT_YELLOW : TEXT_BLUE;
+}
+
+/* One screen: the verdict, threads grouped by name, where their time went, and the quality. */
 void view_summary(struct buffer *out, const struct profile *profile, const struct account *account,
 		  const struct text_style *style);
 

@@ -100,7 +100,7 @@ class ShortReport(RecordingCase):
 
     def test_numbered_threads_go_together(self):
         text = self.client("report", self.sleepers(["worker-1", "worker-22", "io2"])).stdout
-        self.assertRegex(text, r"\nworker-\* x2 +2\.00 s .* 100%\n +100% blocked +main > a\n")
+        self.assertRegex(text, r"\nworker-\* x2 +2\.00 s .* 100%\n +100% blocked +main > a \(since before")
         self.assertRegex(text, r"\nio2 +1\.00 s")
 
     def test_light_stacks_add_up_under_their_caller(self):

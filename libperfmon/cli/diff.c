@@ -1,0 +1,117 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/listing.h"
+
+struct settings {
+	struct selection selection;
+	struct listing listing;
+	bool svg;
+	bool absolute;
+};
+
+struct input {
+	struct profile profile;
+	struct account account;
+};
+
+static void input_deinit(struct input *input)
+{
+	account_deinit(&input->account);
+	profile_deinit(&input->profile);
+}
+DEFINE_AUTO_VALUE(struct input, input_deinit)
+
+static void print_help(void)
+{
+	fputs("Shows which functions grew and which shrank from the first recording to the second. The\n"
+	      "first is scaled to the length of the second. Filters apply to both.\n"
+	      "\n"
+	      "Options:\n"
+	      "      --svg             print a differential flame graph\n"
+	      "      --absolute        do not scale: for two runs of the same job\n" LISTING_HELP,
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct settings *settings = context;
+
+	settings->svg |= option == OPTION_SVG;
+	settings->absolute |= option == OPTION_ABSOLUTE;
+	return listing_take_option(invocation, option, value, &settings->listing, &settings->selection);
+}
+
+/* Two sides compare if this is the same. */
+static const char *measure_of(const struct diff_side *side)
+{
+	const struct profile *profile = side->profile;
+
+	if (!profile_weighs_counts(profile))
+		return profile->kind == PROFILE_WALL && side->account->filter.states != 1U << PROFILE_RUNNING
+			       ? "wall time"
+			       : "CPU time";
+	return profile->spe ? "SPE records"
+			    : profile_text(profile, profile->events.items[side->account->filter.event].name);
+}
+
+static int compare(const struct settings *settings, const struct diff_side *before,
+		   const struct diff_side *after)
+{
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+
+	if (strcmp(measure_of(before), measure_of(after)) != 0)
+		return cli_fail("%s measures %s and %s measures %s; record both in the same way, or narrow "
+				"them with -e or --state running",
+				before->name, measure_of(before), after->name, measure_of(after));
+	if (!settings->absolute && (before->account->duration_ns == 0 || after->account->duration_ns == 0))
+		cli_note("warning: a recording has no duration, so nothing is scaled");
+
+	double scale = settings->absolute ? 1 : diff_scale(before, after);
+	if (settings->svg)
+		view_diff_svg(&text, before, after, scale);
+	else
+		view_diff(&text, before, after, scale, &settings->listing);
+	return cli_print(STDOUT_FILENO, &text);
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = {
+		{ "svg", no_argument, NULL, OPTION_SVG },
+		{ "absolute", no_argument, NULL, OPTION_ABSOLUTE },
+		LISTING_OPTIONS,
+		COMMON_OPTIONS,
+	};
+	static const struct syntax syntax = {
+		.options = options, .take_option = take_option, .operand = "FILE", .max_operands = 2
+	};
+	AUTO(input_deinit) struct input before = { 0 };
+	AUTO(input_deinit) struct input after = { 0 };
+	const struct text_style style = cli_style(STDOUT_FILENO);
+	struct settings settings = { .listing.style = &style };
+
+	int status = arguments_parse(invocation, &syntax, &settings);
+	if (status != CLI_CONTINUE)
+		return status;
+	if (invocation->argc < 2)
+		return cli_wrong_call(invocation, "the second FILE is missing");
+	if (settings.svg && settings.listing.json)
+		return cli_wrong_call(invocation, "choose one of --svg and --json");
+	if (selection_load(&settings.selection, invocation->argv[0], &before.profile, &before.account) !=
+		    EXIT_SUCCESS ||
+	    selection_load(&settings.selection, invocation->argv[1], &after.profile, &after.account) !=
+		    EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	return compare(&settings,
+		       &(struct diff_side){ invocation->argv[0], &before.profile, &before.account },
+		       &(struct diff_side){ invocation->argv[1], &after.profile, &after.account });
+}
+
+const struct subcommand subcommand_diff = {
+	.name = "diff",
+	.arguments = "FILE FILE [--json | --svg]",
+	.summary = "show what grew and what shrank between two recordings",
+	.print_help = print_help,
+	.run = run,
+};

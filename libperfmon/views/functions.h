@@ -1,0 +1,63 @@
+/* A profile by function, as a table and as trees. Amounts are nanoseconds, or an event's count. */
+#pragma once
+
+#include "views/flame.h"
+#include "views/text.h"
+
+struct function_sums {
+	uint32_t name; /* of the flame's */
+	/* Waiting is the own time of the last function outside the kernel and the C library. */
+	double own[PROFILE_LIVE_STATES];
+	double self;
+	double total; /* a recursive function counts once in a stack */
+};
+
+/* A zeroed one is empty. */
+struct functions {
+	struct flame flame;
+	struct function_sums *sums; /* by the flame's name */
+	size_t count;
+	bool *is_outermost; /* by the flame's node: no caller has its name */
+	double total;
+};
+
+/* Returns 0 or -ENOMEM. */
+int functions_build(struct functions *functions, const struct profile *profile,
+		    const struct account *account);
+
+void functions_deinit(struct functions *functions);
+DEFINE_AUTO_VALUE(struct functions, functions_deinit)
+
+/* Not yet escaped. */
+static inline const char *functions_name(const struct functions *functions, uint32_t name)
+{
+	return (const char *)interner_get(&functions->flame.names, name, NULL) + 1;
+}
+
+static inline bool functions_in_kernel(const struct functions *functions, uint32_t name)
+{
+	return *(const uint8_t *)interner_get(&functions->flame.names, name, NULL) == FLAME_KERNEL;
+}
+
+static inline double functions_node_total(const struct flame_node *node)
+{
+	return node->amounts[PROFILE_RUNNING] + node->amounts[PROFILE_RUNNABLE] +
+	       node->amounts[PROFILE_BLOCKED];
+}
+
+/* Escaped, within `columns`, with " [k]" after the kernel's. */
+void functions_append_name(struct buffer *out, const struct functions *functions, uint32_t name,
+			   size_t columns);
+
+/* A time or a count, at the right of `columns`. `sign` comes before it. */
+void functions_append_amount(struct buffer *out, const struct functions *functions, const char *sign,
+			     double amount, int columns);
+
+/* The line that says what is shown and its sum, and a blank one. */
+void functions_append_title(struct buffer *out, const struct functions *functions,
+			    const struct profile *profile, const struct account *account,
+			    const struct text_style *style);
+
+/* JSON has seconds in place of nanoseconds. */
+const char *functions_unit(const struct functions *functions);
+double functions_in_unit(const struct functions *functions, double amount);
