@@ -127,6 +127,14 @@ class RawFiles(TestCase):
         self.assertCountEqual(self.client("export", path, "-f", "folded").stdout.splitlines(),
                               ["[unknown];100;[unknown] 100", "[unknown];7;[unknown] 10"])
 
+    def test_filters_functions_and_diff(self):
+        path = self.write(*[record(0x1000, 1, LOAD)] * 30, *[record(0x2000, 2, LOAD)] * 10)
+        self.assertIn("10 in all", self.client("report", path, "-t", "2").stdout)
+        self.assertEqual(len(self.client("export", path, "-f", "spe-records", "-t", "2").stdout.splitlines()), 10)
+        self.assertIn("40 in all", self.client("report", path, "--functions").stdout)
+        self.assertIn("+30", self.client("diff", self.write(*[record(0x2000, 2, LOAD)] * 10), path).stdout)
+        self.assertIn("do not apply", self.client("report", path, "--from", "1s", status=1).stderr)
+
     def test_false_and_true_sharing(self):
         turn = [record(0x1000, 1, STORE, address=0xA000, latency=300), record(0x1004, 2, STORE, address=0xA008),
                 record(0x2000, 1, STORE, address=0xB010), record(0x2004, 2, LOAD, address=0xB010),
