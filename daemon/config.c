@@ -24,6 +24,7 @@ const struct config_key config_keys[] = {
 	{ "History", "Frequency", CONFIG_COUNT, AT(history.frequency_hz), "19", 1, 1000 },
 	{ "History", "MaxMemory", CONFIG_BYTES, AT(history.max_bytes), "64M", 256 << 10, 0 },
 	{ "History", "SaveOnUninterruptible", CONFIG_DURATION, AT(history.uninterruptible_ns), "0s", 0, 0 },
+	{ "History", "SaveOnDeadlock", CONFIG_BOOLEAN, AT(history.on_deadlock), "no", 0, 0 },
 	{ "History", "SaveLast", CONFIG_DURATION, AT(history.save_last_ns), "30s", 1000000000, 0 },
 	{ "History", "SaveInterval", CONFIG_DURATION, AT(history.save_interval_ns), "5min", 1000000000, 0 },
 	{ "History", "MaxSaved", CONFIG_BYTES, AT(history.max_saved_bytes), "256M", 64 << 10, 0 },

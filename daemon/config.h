@@ -52,6 +52,7 @@ struct config_history {
 	uint64_t frequency_hz;
 	uint64_t max_bytes;
 	uint64_t uninterruptible_ns; /* 0: no such trigger */
+	bool on_deadlock;
 	uint64_t save_last_ns;
 	uint64_t save_interval_ns;
 	uint64_t max_saved_bytes;

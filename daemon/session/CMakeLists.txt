@@ -13,6 +13,7 @@ add_library(perfmond_session STATIC
   cpu_buffers.c
   debug_desk.c
   debug_search.c
+  deadlock_probe.c
   engine.c
   feed.c
   files.c

@@ -9,7 +9,7 @@
 
 #include "bpf/capture.h"
 
-/* Further threads in uninterruptible sleep are not watched. */
+/* Further threads in uninterruptible sleep, or waiting for an owner, are not watched. */
 #define ALARMS_MAX_THREADS 65536
 
 struct alarms;
@@ -24,3 +24,9 @@ void alarms_see(struct alarms *alarms, const struct capture *capture);
 
 /* A thread that has been in one uninterruptible sleep for `least_ns`, or 0. Each sleep is told once. */
 uint32_t alarms_take_stuck(struct alarms *alarms, uint64_t least_ns);
+
+/*
+ * A process with a thread in a cycle of waits that have all lasted for `least_ns`, or 0. Each cycle is told
+ * once. Its threads were seen at different times, so it is only a suspicion.
+ */
+uint32_t alarms_take_cycle(struct alarms *alarms, uint64_t least_ns);

@@ -20,9 +20,6 @@
 
 #define TICK_US (NS_PER_SECOND / NS_PER_US)
 
-/* No user's, so that the history has a worker and a quota of its own. */
-#define HISTORY_UID UINT32_MAX
-
 /* A session and the segment that it fills. */
 struct take {
 	struct history *history;
@@ -123,7 +120,7 @@ static void on_changed(void *userdata)
 static int begin_take(struct history *history, struct error *error)
 {
 	struct session_settings settings = { .kind = OUTPUT_WALL,
-					     .viewer = { .uid = HISTORY_UID, .privileged = true },
+					     .viewer = HISTORY_VIEWER,
 					     .target.kind = TARGET_ALL,
 					     .contents = { .kernel_stack = true, .user_stack = true },
 					     .period_ns = wanted_period_ns(),
@@ -264,6 +261,11 @@ void history_shut_down(struct history *history, uint64_t timeout_ns)
 const struct store *history_store(const struct history *history)
 {
 	return &history->store;
+}
+
+struct sessions *history_sessions(const struct history *history)
+{
+	return history->sessions;
 }
 
 sd_event *history_event(const struct history *history)

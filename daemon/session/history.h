@@ -10,6 +10,9 @@
 
 #define ERROR_HISTORY_OFF "io.perfmond.profiler.HistoryOff"
 
+/* No user's, so that the history has a worker and a quota of its own. */
+#define HISTORY_VIEWER ((struct viewer){ .uid = UINT32_MAX, .privileged = true })
+
 struct history;
 
 /* Embedded in whoever waits for the store to reach the present. */
@@ -32,6 +35,7 @@ void history_configure(struct history *history);
 void history_shut_down(struct history *history, uint64_t timeout_ns);
 
 const struct store *history_store(const struct history *history);
+struct sessions *history_sessions(const struct history *history);
 sd_event *history_event(const struct history *history);
 
 /* Fails if the history is off. */

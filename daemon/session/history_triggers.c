@@ -6,8 +6,11 @@
 #include "base/clock.h"
 #include "config.h"
 #include "log.h"
+#include "session/deadlock_probe.h"
 #include "session/history_dump.h"
 #include "session/history_saver.h"
+
+#define CYCLE_LEAST_NS NS_PER_SECOND
 
 struct history_triggers {
 	struct history *history;
@@ -15,6 +18,8 @@ struct history_triggers {
 	uint64_t fired_ns;
 	struct dump *dump; /* while one is being saved */
 	struct saver *saver;
+	struct session *probe; /* while a deadlock is being confirmed */
+	uint32_t probed_pid;
 };
 
 int history_triggers_new(struct history *history, struct alarms *alarms, struct history_triggers **ret)
@@ -30,6 +35,7 @@ int history_triggers_new(struct history *history, struct alarms *alarms, struct 
 
 static void let_go(struct history_triggers *triggers)
 {
+	session_release(MOVE(triggers->probe));
 	dump_free(MOVE(triggers->dump));
 	saver_free(MOVE(triggers->saver));
 }
@@ -45,7 +51,8 @@ void history_triggers_configure(struct history_triggers *triggers)
 {
 	const struct config_history *config = &config_current()->history;
 
-	alarms_arm(triggers->alarms, config->enabled && config->uninterruptible_ns > 0);
+	alarms_arm(triggers->alarms,
+		   config->enabled && (config->uninterruptible_ns > 0 || config->on_deadlock));
 }
 
 static void on_dump_changed(void *userdata)
@@ -91,22 +98,51 @@ static void fire(struct history_triggers *triggers, const char *kind, const char
 	}
 }
 
+static void on_probe_changed(void *userdata)
+{
+	struct history_triggers *triggers = userdata;
+	char reason[SAVER_REASON_BYTES];
+
+	if (session_state(triggers->probe) != SESSION_STOPPED)
+		return;
+
+	const bool is_confirmed = deadlock_probe_confirms(triggers->probe);
+	let_go(triggers);
+	snprintf(reason, sizeof(reason), "process %u is in a deadlock", triggers->probed_pid);
+	if (is_confirmed)
+		fire(triggers, "deadlock", reason);
+}
+
+static void probe_for_deadlock(struct history_triggers *triggers)
+{
+	triggers->probed_pid = alarms_take_cycle(triggers->alarms, CYCLE_LEAST_NS);
+	if (!triggers->probed_pid)
+		return;
+
+	const int r = deadlock_probe_start(history_sessions(triggers->history), triggers->probed_pid,
+					   (struct session_observer){ on_probe_changed, triggers },
+					   &triggers->probe);
+	if (r < 0 && r != -ESRCH)
+		log_warning("process %u may be in a deadlock, but no snapshot can be taken: %s",
+			    triggers->probed_pid, strerror(-r));
+}
+
 /* What happens while it must wait is saved afterwards, if it still lasts. */
 void history_triggers_check(struct history_triggers *triggers)
 {
 	const struct config_history *config = &config_current()->history;
 	char reason[SAVER_REASON_BYTES];
 
-	if (triggers->dump || saver_is_busy() ||
+	if (triggers->dump || triggers->probe || saver_is_busy() ||
 	    (triggers->fired_ns && clock_now_ns() - triggers->fired_ns < config->save_interval_ns))
 		return;
 
-	const uint32_t stuck = config->uninterruptible_ns
-				       ? alarms_take_stuck(triggers->alarms, config->uninterruptible_ns)
-				       : 0;
+	const uint32_t stuck = alarms_take_stuck(triggers->alarms, config->uninterruptible_ns ?: INT64_MAX);
 	if (stuck) {
 		snprintf(reason, sizeof(reason), "thread %u has been in uninterruptible sleep for %g s",
 			 stuck, (double)config->uninterruptible_ns / NS_PER_SECOND);
 		fire(triggers, "uninterruptible", reason);
+	} else if (config->on_deadlock) {
+		probe_for_deadlock(triggers);
 	}
 }

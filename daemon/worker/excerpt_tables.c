@@ -140,7 +140,7 @@ static int64_t copy_row(struct excerpt_tables *tables, enum excerpt_table table,
 		json_copy(json_array_get(source_table(tables->source, table_names[table]), (size_t)index));
 	AUTO(buffer_deinit) struct buffer key = { 0 };
 	const bool has_id = table == TABLE_PROCESSES || table == TABLE_THREADS;
-	uint32_t id;
+	uint32_t id = 0;
 
 	if (!row)
 		return -1;
@@ -165,7 +165,7 @@ static int64_t copy_node(struct excerpt_tables *tables, int64_t parent, int64_t 
 	const json_t *frame = json_array_get(source_table(tables->source, "frames"), (size_t)frame_index);
 	const json_t *module =
 		json_array_get(source_table(tables->source, "modules"), (size_t)member_of(frame, "module"));
-	uint32_t id;
+	uint32_t id = 0;
 
 	if (!frame || (tables->hides_kernel && json_is_true(json_object_get(module, "kernel"))))
 		return parent;

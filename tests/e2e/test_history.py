@@ -194,3 +194,15 @@ class Triggers(HistoryCase):
 
         workload.step()
         self.assertEqual(sorted(os.listdir(state)), ["history-2002.perfmon", os.path.basename(path), "other"])
+
+    def test_a_deadlock_saves_a_recording_with_its_locks_and_owners(self):
+        self.start_history(SaveOnDeadlock="yes")
+        workload = self.start_workload("hang", "mutexes", 2, uid=ALICE)
+        path = self.wait_for_saved()
+        self.assertIn(f"process {workload.pid} is in a deadlock", self.daemon.log)
+        tids = {self.load(path).thread(name)["tid"] for name in ("first", "second")}
+
+        chunks = [reply["chunk"] for reply in self.connect(ALICE).stream("Dump", lastSeconds=0.5)]
+        self.assertEqual({tid for chunk in chunks for tid in chunk.get("owners", {}).get("tid", [])}, tids)
+        self.assertIn('"object": "ring"', json.dumps(chunks))
+        self.assertNotIn('"object": "ring', self.dump_text(BOB))

@@ -1,0 +1,11 @@
+/* Has a snapshot confirm a deadlock that the alarms suspect. For the event loop's thread. */
+#pragma once
+
+#include "session/session.h"
+
+/* Starts a snapshot of the process, which follows its waits to others. The caller releases it. */
+int deadlock_probe_start(struct sessions *sessions, uint32_t pid, struct session_observer observer,
+			 struct session **ret);
+
+/* Once the snapshot has stopped. */
+bool deadlock_probe_confirms(const struct session *snapshot);
