@@ -2,6 +2,7 @@
 
 import json
 
+from harness import TestCase, wait_until
 from test_recording import BLOCKED, MS, RUNNABLE, RUNNING, UNSAMPLED, RecordingCase, body, columns, frame, header
 
 FUNCTIONS = ("lookup", "slow_backend", "compress", "rest", "read_config", "await_work")
@@ -90,3 +91,32 @@ class KnownAnswers(RecordingCase):
                 ({"waits": [{"process": 0}]}, "a kind is missing"),
                 ({"owners": columns("wait startNs thread tid", [(0, 0, 7, 1)])}, "thread 7 is out of range")):
             self.assertIn(message, self.client("report", self.convoy(**change), status=1).stderr)
+
+
+class Convoy(TestCase):
+    def check(self, holders):
+        self.start_daemon()
+        workload = self.start_workload("convoy", len(holders), 600)
+        wait_until(lambda: sum(
+            thread["name"] in ("loader", "pool") and thread["state"] == "blocked"
+            for thread in self.stacks("-p", workload.pid)["threads"]) == 4, "the idle threads to block")
+        profile = self.record("-p", workload.pid, "-F", "199", "-d", "2s")
+        verdict = profile.report["verdict"]
+        lock = verdict["locks"][0]
+        self.assertEqual((lock["kind"], lock["object"]), ("mutex", "cache_lock"))
+
+        right = [place for place in lock["meanwhile"] if place["name"] in holders and "slow_backend" in place["stack"]]
+        self.assertGreater(lock["seconds"], 2)
+        self.assertGreaterEqual(lock["seconds"], 0.95 * verdict["lockSeconds"])
+        self.assertGreaterEqual(sum(place["seconds"] for place in right), 0.95 * lock["seconds"], lock)
+        self.assertEqual({place["name"] for place in right}, holders)
+        text = self.client("report", profile.path).stdout
+        self.assertRegex(text, r"% held by refresher2?, blocked in .*slow_backend > usleep")
+        self.assertRegex(self.client("report", profile.path, "-t", "loader").stdout, r"read_config > .*\(since before the recording\)")
+        self.assertEqual([thread["name"] for thread in profile.threads if thread["idle"]], ["pool"] * 3)
+
+    def test_one_holder(self):
+        self.check({"refresher"})
+
+    def test_two_take_turns(self):
+        self.check({"refresher", "refresher2"})
