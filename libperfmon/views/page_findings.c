@@ -3,9 +3,10 @@
 #include "views/gist.h"
 #include "views/hot_spots.h"
 #include "views/page.h"
-#include "views/verdict.h"
+#include "views/verdict_text.h"
 
-#define SENTENCE_COLUMNS 160
+#define VERDICT_COLUMNS 160
+#define VERDICT_ROWS 10
 
 struct finder {
 	const struct profile *profile;
@@ -73,14 +74,19 @@ json_t *page_describe_findings(const struct profile *profile, const struct accou
 {
 	AUTO(finder_deinit) struct finder finder = { .profile = profile, .gist.profile = profile };
 	AUTO(verdict_deinit) struct verdict verdict = { 0 };
+	AUTO(groups_deinit) struct groups groups = { 0 };
 	AUTO(json_decref) json_t *locks = json_array();
+	const struct text_style style = { .unicode = true };
+	const struct verdict_page page = { profile, account, &verdict, &groups, &style, VERDICT_COLUMNS };
 
-	if (verdict_build(&verdict, profile, account) < 0)
+	if (verdict_build(&verdict, profile, account) < 0 || groups_build(&groups, profile, account) < 0 ||
+	    groups_set_idle_apart(&groups, account, &verdict) < 0)
 		return NULL;
 	VECTOR_FOREACH(lock, &verdict.locks)
 		if (json_array_append_new(locks, describe_lock(&finder, lock)) < 0)
 			return NULL;
-	hot_spots_append(&finder.text, profile, account, SENTENCE_COLUMNS);
+	verdict_append_text(&finder.text, &page, VERDICT_ROWS);
+	hot_spots_append(&finder.text, profile, account, VERDICT_COLUMNS);
 	return json_pack("{so sO sI}", "verdict", take_text(&finder), "locks", locks, "lockCount",
 			 (json_int_t)verdict.lock_count);
 }

@@ -8,7 +8,7 @@ from harness.crowded import write_crowded
 from measuring import Row
 
 THREADS, STACKS = 10_000, 100_000
-ROUNDS, FRAMES = 3, 21
+FRAMES = 11
 FRAME_MS = 1000 / 60
 # What a user does, as a script of the step `i`, and the frames of a 60 Hz screen that it may take.
 ACTIONS = {
@@ -23,7 +23,7 @@ ACTIONS = {
 
 def cpu_seconds(case, *arguments):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    case.client(*arguments)
+    case.client(*arguments, timeout=600)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -31,7 +31,7 @@ def cpu_seconds(case, *arguments):
 def measure_exports(case):
     path = write_crowded(case.new_path(".perfmon"), THREADS, STACKS, 1_000_000)
     commands = [["report", path], *(["export", path, "-f", form, "-o", case.new_path("")] for form in ("html", "svg"))]
-    report, *exports = map(min, zip(*([cpu_seconds(case, *command) for command in commands] for _ in range(ROUNDS))))
+    report, *exports = [cpu_seconds(case, *command) for command in commands]
     return [Row(f"{form} of a million samples", f"{seconds:.2f} s", f"report {report:.2f} s", f"{seconds / report:.2f}",
                 "<= 2", seconds <= 2 * report) for form, seconds in zip(("html", "svg"), exports)]
 

@@ -51,8 +51,9 @@ class Page {
     const title = about.kind === "event"
       ? about.events[event].name + about.title.slice(about.events[about.event].name.length) : about.title;
     const rate = weighsCounts || !about.periodNs ? "" : ` at ${Number((1e9 / about.periodNs).toPrecision(5))} Hz`;
+    const length = about.elapsedNs > 0 ? `${formatDuration(about.elapsedNs)}${rate}, ` : "";
     document.title = byId("title").textContent = printable(title);
-    byId("facts").textContent = `${formatDuration(about.elapsedNs)}${rate}, ${plural(threads.length, "thread")}` +
+    byId("facts").textContent = length + plural(threads.length, "thread") +
       (about.filter.narrows ? ", filtered when it was exported" : "");
     byId("verdict").hidden = event !== about.event;
   }

@@ -67,7 +67,7 @@ function showSpe(spe) {
   const columns = [
     { title: "Line", text: true, value: (row) => row.line.address },
     { title: "Its cycles", value: (row) => row.cycles, show: (row) => formatCount(row.cycles) },
-    { title: "Sharing", text: true, value: (row) => row.line.sharing },
+    { title: "Kind", text: true, value: (row) => `${row.line.sharing} sharing` },
     { title: "Offset", value: (row) => row.offset },
     { title: "Thread", value: (row) => row.tid },
     name, address,
