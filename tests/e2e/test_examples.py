@@ -14,7 +14,8 @@ class Quickstart(TestCase):
     def test_it_profiles_the_demo_service(self):
         text = self.quickstart()
         self.assertRegex(text, r"(?m)^worker x4 ")
-        self.assertRegex(text, r"% blocked +.*wait_for_storage")
+        self.assertRegex(text, r"lost on mutex table_lock\n")
+        self.assertRegex(text, r"% held by journal, blocked in .*wait_for_storage")
         self.assertRegex(text, r"(?m)^quality: ")
 
     def test_it_profiles_a_command_and_keeps_its_status(self):
