@@ -18,6 +18,7 @@ ENTRIES = {
     "spe-decoder": spe.measure_decoder,
     "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
+    "steady-pass-mutex": steady_pass.measure_on_one_mutex,
     "unwinding": unwinding.measure,
     "history-cost": history.measure_cost,
     "history-memory": history.measure_memory,

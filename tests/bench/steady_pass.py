@@ -31,9 +31,13 @@ def sweep_cpu_ns(case, pid):
     return sweep["cpuNs"]
 
 
-def measure(case):
+def measure_on_one_mutex(case):
+    return measure(case, queue=1)
+
+
+def measure(case, queue=0):
     case.start_daemon()
-    workload = case.start_workload("crowd", THREADS, ACTIVE)
+    workload = case.start_workload("crowd", THREADS, ACTIVE, queue)
     tids = set(thread_status(workload.pid))
     recording = case.start_recording(target={"pids": [workload.pid]}, frequency=FREQUENCY)
     # The first walk, and the unwinding of it, are not steady.

@@ -1,8 +1,8 @@
 /*
- * crowd THREADS [ACTIVE]
+ * crowd THREADS [ACTIVE [QUEUE]]
  *
  * Besides the main one, THREADS threads. ACTIVE of them, named "active", do a little work 200 times a second;
- * the others, named "idle", never wake. At each step, THREADS more, named "passing", come and go in batches.
+ * the others, named "idle", never wake; with QUEUE they wait for one mutex. At each step, THREADS more, named "passing", come and go in batches.
  */
 #include <semaphore.h>
 
@@ -11,11 +11,15 @@
 #define BATCH 50
 
 static sem_t started;
+static bool is_queueing;
+static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
 
 FRAME void *stay_idle(void *unused)
 {
 	name_thread("idle");
 	sem_post(&started);
+	if (is_queueing)
+		pthread_mutex_lock(&queue);
 	for (;;)
 		pause();
 	return unused;
@@ -57,6 +61,9 @@ int main(int argc, char **argv)
 {
 	int64_t count = argument(argc, argv, 1, 1000), active = argument(argc, argv, 2, 0);
 
+	is_queueing = argument(argc, argv, 3, 0);
+	if (is_queueing)
+		pthread_mutex_lock(&queue);
 	sem_init(&started, 0, 0);
 	for (int64_t i = 0; i < count; i++)
 		start_thread(i < active ? stay_active : stay_idle, NULL);
