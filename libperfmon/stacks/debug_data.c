@@ -107,6 +107,19 @@ static struct cursor read_link(Elf *elf, const char *section_name, struct debug_
 	return link;
 }
 
+/* libelf reads notes and name tables whole, and believes their sizes. */
+static bool has_sane_tables(Elf *elf)
+{
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section))
+		if (!gelf_getshdr(section, &header) ||
+		    ((header.sh_type == SHT_NOTE || header.sh_type == SHT_STRTAB) &&
+		     header.sh_size > ELF_MAX_SECTION_BYTES))
+			return false;
+	return elf_nextscn(elf, NULL);
+}
+
 /* Build ids decide where both files have one. `checksum` may be NULL. */
 static bool matches(const struct debug_data *data, const struct debug_source *candidate,
 		    const struct debug_query *query, const uint32_t *checksum)
@@ -114,7 +127,7 @@ static bool matches(const struct debug_data *data, const struct debug_source *ca
 	char build_id[sizeof(query->build_id)];
 	uint32_t actual = 0;
 
-	if (elf_kind(candidate->elf) != ELF_K_ELF)
+	if (elf_kind(candidate->elf) != ELF_K_ELF || !has_sane_tables(candidate->elf))
 		return false;
 
 	debug_build_id_of(candidate->elf, build_id);

@@ -145,7 +145,7 @@ static int rename_frames(struct profile *profile, const struct renaming_host *ho
 /* Adds a node under `*node`, which becomes it. */
 static int descend(struct profile *profile, uint32_t frame, bool truncated, int32_t *node)
 {
-	const uint16_t depth = *node < 0 ? 0 : profile->nodes.items[*node].depth;
+	const uint16_t depth = *node >= 0 && profile->nodes.items ? profile->nodes.items[*node].depth : 0;
 	const struct profile_node child = { *node, frame, (uint16_t)(depth + 1), truncated };
 
 	if (depth == PROFILE_MAX_STACK_DEPTH || profile_memory_bytes(profile) > PROFILE_MAX_MEMORY_BYTES)

@@ -230,9 +230,10 @@ class Reading(PerfCase):
 
 class Writing(PerfCase):
     def assertPerfAgrees(self, profile, scale):
-        """perf may name what we cannot, and prefer other aliases in libraries: so those count only as frames."""
+        """perf may name what we cannot, prefer other aliases and omit inlined frames: so a library counts once."""
         def comparable(frames):
-            return tuple(frame if re.match(r"main$|alpha|omega|.*_\[k\]$", frame) else "" for frame in frames)
+            names = [frame if re.match(r"main$|alpha|omega|.*_\[k\]$", frame) else "" for frame in frames]
+            return tuple(name for at, name in enumerate(names) if name or at == 0 or names[at - 1])
 
         path = self.export(profile.path)
         ours = tally(((line.thread, comparable(line.frames)), line.weight) for line in profile.folded.lines
