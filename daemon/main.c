@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -161,6 +162,13 @@ static int serve(const struct daemon_options *options, struct error *error)
 		    ?: history_new(sessions, &inherited, &history) ?: profiler_new(sessions, history, &profiler) ?: counters_new(lifetime.event, sources, &counters);
 	if (r < 0)
 		return r;
+
+	/* A daemon that stays does now what would later hold up its loop, and gives back what loading took.
+	 */
+	if (!options->is_private && sessions->engine->programs) {
+		programs_load_listed(sessions->engine->programs);
+		malloc_trim(0);
+	}
 
 	r = server_new(lifetime.event, listener_fd(listener),
 		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);

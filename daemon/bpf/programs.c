@@ -89,13 +89,21 @@ static int load(struct programs *programs, const char *image, size_t size, struc
 			bpf_object__find_program_by_name(object, program_names[index]);
 
 		if (program)
-			programs->program_fds[index] = bpf_program__fd(program);
+			__atomic_store_n(&programs->program_fds[index], bpf_program__fd(program),
+					 __ATOMIC_RELEASE);
 	}
 	for (enum map index = 0; index < MAP_COUNT; index++)
-		if (programs->map_fds[index] < 0)
+		if (programs->map_fds[index] < 0 && bpf_object__find_map_by_name(object, map_names[index]))
 			programs->map_fds[index] = bpf_object__find_map_fd_by_name(object, map_names[index]);
 	*ret = object;
 	return 0;
+}
+
+void programs_load_listed(struct programs *programs)
+{
+	if (!programs->tried_listed)
+		load(programs, listed_bpf_object, listed_bpf_object_size, &programs->listed);
+	programs->tried_listed = true;
 }
 
 int programs_load_events(struct programs *programs)
@@ -133,9 +141,6 @@ static int set_up(struct programs *programs)
 		bpf_link_create(programs->program_fds[PROGRAM_WALK], 0, BPF_TRACE_ITER, NULL);
 	if (programs->walk_link_fd < 0)
 		return programs->walk_link_fd;
-
-	/* Without it, every pass is a walk. */
-	load(programs, listed_bpf_object, listed_bpf_object_size, &programs->listed);
 	return 0;
 }
 

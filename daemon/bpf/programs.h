@@ -44,6 +44,7 @@ enum map {
 struct programs {
 	struct bpf_object *sampler;
 	struct bpf_object *listed;
+	bool tried_listed;
 	struct bpf_object *events;
 	int program_fds[PROGRAM_COUNT]; /* -1 if absent */
 	int map_fds[MAP_COUNT];
@@ -56,6 +57,16 @@ struct programs {
 int programs_new(struct programs **ret, struct error *error);
 void programs_free(struct programs *programs);
 DEFINE_AUTO(struct programs *, programs_free)
+
+/* Tries for PROGRAM_LISTED, once. It takes as long as a short session, and until then every pass is a walk.
+ */
+void programs_load_listed(struct programs *programs);
+
+/* -1 while it is absent. Any thread may ask. */
+static inline int programs_listed_fd(const struct programs *programs)
+{
+	return __atomic_load_n(&programs->program_fds[PROGRAM_LISTED], __ATOMIC_ACQUIRE);
+}
 
 /* Loads the programs for events other than a clock, if that has not been done. */
 int programs_load_events(struct programs *programs);

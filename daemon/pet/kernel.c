@@ -15,7 +15,7 @@
 struct kernel_passes {
 	const struct programs *programs;
 	struct lanes lanes;
-	struct ring_buffer *list; /* NULL if the kernel can only walk */
+	struct ring_buffer *list; /* NULL while it can only walk */
 	VECTOR(uint32_t) listed;
 
 	bool list_complete;
@@ -111,6 +111,11 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	const uint64_t now_ns = clock_now_ns();
 	struct lane_totals totals = { 0 };
 
+	if (!passes->list && programs_listed_fd(passes->programs) >= 0) {
+		passes->list =
+			ring_buffer__new(passes->programs->map_fds[MAP_LIST], take_listed, passes, NULL);
+		passes->list_complete = false;
+	}
 	choose_hook(passes, request, now_ns);
 	forget_locks(passes, request->fresh);
 	order->id++;
@@ -169,8 +174,6 @@ int kernel_passes_new(const struct programs *programs, struct inbox *inbox, stru
 	passes->programs = programs;
 	passes->lanes = (struct lanes){ .programs = programs, .inbox = inbox, .ledger = ledger };
 	passes->hook_fd = -1;
-	if (programs->program_fds[PROGRAM_LISTED] >= 0)
-		passes->list = ring_buffer__new(programs->map_fds[MAP_LIST], take_listed, passes, NULL);
 	*ret = passes;
 	return 0;
 }

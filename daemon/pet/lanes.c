@@ -56,7 +56,7 @@ static struct lane_job *job_new(const struct lanes *lanes)
 	struct lane_job *job = calloc(1, sizeof(*job));
 
 	if (job)
-		*job = (struct lane_job){ .program_fd = lanes->programs->program_fds[PROGRAM_LISTED],
+		*job = (struct lane_job){ .program_fd = programs_listed_fd(lanes->programs),
 					  .iterator_fd = -1 };
 	return job;
 }
@@ -218,7 +218,7 @@ int lanes_revisit(struct lanes *lanes, const struct lookout *lookouts, size_t co
 	uint32_t ids[LOCK_WATCH_MAX_LOOKS];
 	int r = 0;
 
-	if (lanes->programs->program_fds[PROGRAM_LISTED] < 0) {
+	if (programs_listed_fd(lanes->programs) < 0) {
 		for (size_t i = 0; r == 0 && i < count; i++)
 			r = walk_once(lanes, lookouts[i].tid, totals);
 		return r;

@@ -302,6 +302,8 @@ void feed_check(struct feed *feed)
 {
 	const struct programs *programs = feed->engine->programs;
 
+	if (feed->engine->programs && feed->settings->kind == OUTPUT_WALL)
+		programs_load_listed(feed->engine->programs);
 	engine_follow_cpus(feed->engine);
 	VECTOR_FOREACH(plain, &feed->plain)
 		if (plain_sampler_follow_cpus(*plain))

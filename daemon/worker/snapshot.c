@@ -113,18 +113,18 @@ static void write_wait(const struct roster_thread *thread, const struct waits *w
 	buffer_append_text(output, "}");
 }
 
-static void write_thread(const struct roster_thread *thread, const struct waits *waits, struct buffer *output)
+/* `written` says where in the output each stack already stands: its offset, shifted by 32, and its size. */
+static void write_stack(int32_t node, const struct waits *waits, struct id_map *written,
+			struct buffer *output)
 {
-	const struct place *place = &thread->place;
-	int32_t node = place->stack;
+	struct id_map_entry *entry = id_map_ensure(written, (uint32_t)node);
+	const size_t start = output->size;
 
-	emit_separator(output);
-	buffer_append_text(output, "{");
-	emit_integer_member(output, "pid", thread->process->source->pid);
-	emit_integer_member(output, "tid", thread->tid);
-	emit_string_member(output, "process", thread->process->source->name);
-	emit_string_member(output, "name", thread->name);
-	emit_string_member(output, "state", state_names[place->state].state);
+	if (entry && entry->number) {
+		if (buffer_reserve(output, (uint32_t)entry->number))
+			buffer_append(output, output->data + (entry->number >> 32), (uint32_t)entry->number);
+		return;
+	}
 
 	buffer_append_text(output, ",\"frames\":[");
 	while (node >= 0 && output->size < SNAPSHOT_MAX_BYTES) {
@@ -134,7 +134,24 @@ static void write_thread(const struct roster_thread *thread, const struct waits 
 		write_frame(&frame, output);
 	}
 	buffer_append_text(output, node == STACK_EMPTY ? "],\"truncated\":false" : "],\"truncated\":true");
+	if (entry)
+		entry->number = (uint64_t)start << 32 | (output->size - start);
+}
 
+static void write_thread(const struct roster_thread *thread, const struct waits *waits,
+			 struct id_map *written, struct buffer *output)
+{
+	const struct place *place = &thread->place;
+
+	emit_separator(output);
+	buffer_append_text(output, "{");
+	emit_integer_member(output, "pid", thread->process->source->pid);
+	emit_integer_member(output, "tid", thread->tid);
+	emit_string_member(output, "process", thread->process->source->name);
+	emit_string_member(output, "name", thread->name);
+	emit_string_member(output, "state", state_names[place->state].state);
+
+	write_stack(place->stack, waits, written, output);
 	if (state_names[place->state].wait)
 		write_wait(thread, waits, output);
 	buffer_append_text(output, "}");
@@ -163,6 +180,7 @@ static int compare_threads(const void *left, const void *right)
 
 void snapshot_write(const struct waits *waits, struct output_counts *counts, struct buffer *output)
 {
+	AUTO(id_map_deinit) struct id_map written = { 0 };
 	VECTOR(const struct roster_thread *) threads = { 0 };
 
 	ID_MAP_FOREACH(process_entry, &waits->roster->processes) {
@@ -180,7 +198,7 @@ void snapshot_write(const struct waits *waits, struct output_counts *counts, str
 	buffer_append_text(output, "{\"threads\":[");
 	VECTOR_FOREACH(thread, &threads) {
 		if (output->size < SNAPSHOT_MAX_BYTES)
-			write_thread(*thread, waits, output);
+			write_thread(*thread, waits, &written, output);
 		else
 			counts->overflow++;
 	}

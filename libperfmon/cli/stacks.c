@@ -3,6 +3,7 @@
 #include "cli/jvm_map.h"
 #include "cli/link.h"
 #include "cli/target.h"
+#include "views/stacks_reply.h"
 #include "views/views.h"
 
 struct settings {
@@ -33,13 +34,28 @@ static int take_option(const struct invocation *invocation, int option, const ch
 /* Returns whether any has written a map. */
 static bool ask_jvms(const char *reply)
 {
-	AUTO(json_decref) json_t *parsed = json_loads(reply, 0, NULL);
+	AUTO(json_decref) json_t *parsed = stacks_reply_parse(reply);
 	const json_t *processes = json_object_get(parsed, "processes");
 	bool any = false;
 
 	for (size_t i = 0; i < json_array_size(processes); i++)
 		any |= jvm_map_ask((uint32_t)integer_member(json_array_get(processes, i), "pid"));
 	return any;
+}
+
+static int print_stacks(const char *reply, bool as_json)
+{
+	AUTO(json_decref) json_t *parsed = stacks_reply_parse(reply);
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+	const struct text_style style = cli_style(STDOUT_FILENO);
+
+	if (!parsed)
+		return cli_fail("the daemon's reply is malformed");
+	if (as_json)
+		text_append_json(&text, parsed);
+	else
+		view_stacks(&text, parsed, &style);
+	return cli_print(STDOUT_FILENO, &text);
 }
 
 static int run(struct invocation *invocation)
@@ -70,7 +86,7 @@ static int run(struct invocation *invocation)
 	if (target.asks_jvms && ask_jvms(reply) &&
 	    perfmon_client_stacks(link.client, &target.options, &reply, &error) < 0)
 		return cli_fail_in_library(error);
-	return cli_print_reply(reply, settings.json ? NULL : view_stacks);
+	return print_stacks(reply, settings.json);
 }
 
 const struct subcommand subcommand_stacks = {

@@ -30,6 +30,7 @@ add_library(perfmon_views STATIC
   spe_records.c
   spe_summary.c
   stacks.c
+  stacks_reply.c
   summary.c
   verdict.c
   verdict_json.c

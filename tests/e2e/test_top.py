@@ -77,5 +77,12 @@ class Top(TestCase):
         self.start_top()
         self.see(re.escape(r"<b>\x1b[2J;"))
 
+    def test_a_lock_and_its_owner(self):
+        convoy = self.start_workload("convoy")
+        self.start_top("-p", convoy.pid)
+        self.press("t")
+        refresher = self.see(r"(\d+) refresher ")[1]
+        self.see(rf"worker .* mutex cache_lock, held by {refresher}: ")
+
     def test_without_a_terminal(self):
         self.assertIn("needs a terminal", self.client("top", status=2).stderr)
