@@ -3,48 +3,22 @@
 PERFMOND_HISTORY_SECONDS (default 60, one whole segment) and PERFMOND_CHURN_SECONDS (default 600) set the lengths.
 """
 
-import ctypes
 import os
-import platform
 import statistics
-import struct
 import time
 from pathlib import Path
 
-from measuring import Row, cpu_ns
+from measuring import Row, bpf_ns, count_bpf_time, cpu_ns, daemon_pids, status_bytes
 
 THREADS = 1000
 ACTIVE = 10
 STORE_BYTES = 1 << 20
-BPF_CALL = {"x86_64": 321, "aarch64": 280}[platform.machine()]
-BPF_ENABLE_STATS = 32
-# Programs of these types run inside the daemon's own system calls, so their time is in its CPU time.
-CALLED_BY_DAEMON = {"31"}
 
 
 def start_history(case, settings=""):
     (case.folder / "conf").write_text(f"[History]\nEnabled=yes\n{settings}")
     case.start_daemon("--config", case.folder / "conf")
     case.client("dump", "-o", "/dev/null")
-
-
-def count_bpf_time(case):
-    """The kernel times BPF programs for as long as this descriptor is open."""
-    fd = ctypes.CDLL(None, use_errno=True).syscall(BPF_CALL, BPF_ENABLE_STATS, struct.pack("I", 0), 4)
-    case.assertGreaterEqual(fd, 0, os.strerror(ctypes.get_errno()))
-    case.addCleanup(os.close, fd)
-
-
-def bpf_ns(pid):
-    programs = {}
-    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
-        try:
-            fields = dict(line.split(":\t", 1) for line in path.read_text().splitlines() if ":\t" in line)
-        except FileNotFoundError:
-            continue
-        if "run_time_ns" in fields and fields["prog_type"] not in CALLED_BY_DAEMON:
-            programs[fields["prog_id"]] = int(fields["run_time_ns"])
-    return sum(programs.values())
 
 
 def measure_cost(case):
@@ -71,11 +45,6 @@ def measure_cost(case):
     ]
 
 
-def resident_bytes(pids):
-    lines = (line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon:"))
-
-
 def stored_bytes(pid):
     total = 0
     for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -89,13 +58,12 @@ def stored_bytes(pid):
 def measure_memory(case):
     seconds = int(os.environ.get("PERFMOND_CHURN_SECONDS", 600))
     start_history(case, f"MaxMemory={STORE_BYTES}")
-    pids = [case.daemon.pid, *case.daemon.workers()]
     case.start("sh", "-c", "while :; do /bin/true; sleep 0.001; done")
     resident, stored = [], []
     for _ in range(seconds):
         time.sleep(1)
-        resident.append(resident_bytes([pids[0], *case.daemon.workers()]))
-        stored.append(stored_bytes(pids[0]))
+        resident.append(status_bytes(daemon_pids(case), "RssAnon"))
+        stored.append(stored_bytes(case.daemon.pid))
 
     third = seconds // 3
     middle, last = statistics.median(resident[third:2 * third]), statistics.median(resident[2 * third:])

@@ -1,55 +1,138 @@
-"""Runs the entries whose names contain an argument, and prints their table. tests/bench/run starts this."""
+"""Runs the entries whose names contain a NAME, each in a sandbox of its own. tests/bench/run starts this."""
 
+import argparse
+import contextlib
+import dataclasses
+import subprocess
 import sys
+from collections.abc import Callable
 
+import busy_program
+import footprint
 import history
 import load
 import page
 import roots
+import sizes
+import slowdown
+import snapshots
 import spe
+import start_up
 import steady_pass
 import unwinding
-from harness import TestCase
+from harness import SOURCE
+from measuring import MIB, TOOL_CPU, Bench, Row, pinned
 
-# An entry takes a harness.TestCase, to start things with, and returns its Rows.
+WIDTHS = (17, 54, 30, 12, 22, 12, 0)
+# Time and memory may grow by this much more than the work, for noise.
+GROWTH_SLACK = 1.2
+
+
+@dataclasses.dataclass
+class Entry:
+    measure: Callable  # Takes a Bench, and returns Rows.
+    scales: bool = False  # Has a tenfold size.
+    pinned: bool = True  # What it starts runs on TOOL_CPU, unless it says otherwise.
+    long: bool = False  # Runs only when named, or with --all.
+    shared_pids: bool = False  # Runs in the machine's PID namespace, and names only its own pids.
+
+
 ENTRIES = {
-    "page": page.measure,
-    "roots": roots.measure,
-    "spe-decoder": spe.measure_decoder,
-    "spe-report": spe.measure_report,
-    "steady-pass": steady_pass.measure,
-    "steady-pass-mutex": steady_pass.measure_on_one_mutex,
-    "unwinding": unwinding.measure,
-    "history-cost": history.measure_cost,
-    "history-memory": history.measure_memory,
-    "load": load.measure,
+    "steady-pass": Entry(steady_pass.measure, scales=True),
+    "first-pass": Entry(snapshots.measure_first_pass, scales=True),
+    "stacks": Entry(snapshots.measure_stacks, scales=True),
+    "ping-pong": Entry(slowdown.measure_ping_pong, shared_pids=True),
+    "among-idle": Entry(slowdown.measure_among_idle),
+    "redis": Entry(slowdown.measure_redis),
+    "to-report": Entry(busy_program.measure_to_report, scales=True),
+    "unwinding": Entry(unwinding.measure),
+    "record-true": Entry(start_up.measure),
+    "footprint": Entry(footprint.measure_memory, scales=True),
+    "idle": Entry(footprint.measure_idle),
+    "sessions": Entry(steady_pass.measure_sessions),
+    "sample-cost": Entry(busy_program.measure_stages),
+    "steady-pass-mutex": Entry(steady_pass.measure_on_one_mutex, long=True),
+    "processes": Entry(sizes.measure_processes, scales=True, long=True),
+    "distinct-stacks": Entry(sizes.measure_stacks, scales=True, long=True),
+    "large-binary": Entry(sizes.measure_binary, scales=True, long=True),
+    "page": Entry(page.measure, pinned=False, long=True),
+    "spe-decoder": Entry(spe.measure_decoder, pinned=False, long=True),
+    "spe-report": Entry(spe.measure_report, pinned=False, long=True),
+    "roots": Entry(roots.measure, pinned=False, long=True),
+    "history-cost": Entry(history.measure_cost, pinned=False, long=True),
+    "history-memory": Entry(history.measure_memory, pinned=False, long=True),
+    "load": Entry(load.measure, pinned=False, long=True),
 }
 
 
-def run(entry):
-    case = TestCase()
+def print_cells(*cells):
+    print("  ".join(cell.ljust(width) for cell, width in zip(cells, WIDTHS)).rstrip(), flush=True)
+
+
+def run(entry, rounds, scale):
+    case = Bench(rounds, scale)
     case.setUp()
     try:
-        return entry(case)
+        with pinned(TOOL_CPU) if entry.pinned else contextlib.nullcontext():
+            return entry.measure(case), case.usage
     finally:
         if not case.doCleanups():
             sys.exit("Something that the entry started died, or would not stop.")
 
 
-def main():
-    names = [name for name in ENTRIES if not sys.argv[1:] or any(word in name for word in sys.argv[1:])]
-    if not names:
-        print(f"No entry has such a name. There are: {', '.join(ENTRIES)}", file=sys.stderr)
-        return 2
+def growth_rows(usual, large):
+    work = large.amount / usual.amount
 
-    rows = [(name, row) for name in names for row in run(ENTRIES[name])]
-    table = [("entry", "measure", "perfmond", "peer", "ratio", "target", "")]
-    table += [(name, row.measure, row.ours, row.peer, row.ratio, row.target, "met" if row.met else "MISSED")
-              for name, row in rows]
-    widths = [max(map(len, column)) for column in zip(*table)]
-    for cells in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip())
-    return 0 if all(row.met for _, row in rows) else 1
+    def row(what, unit, small, big):
+        return Row(f"{what}, {large.amount} / {usual.amount} {usual.unit}", f"{big:.2f} {unit}", f"{small:.2f} {unit}",
+                   f"{big / small:.2f}", f"<= {work * GROWTH_SLACK:.1f}", big / small <= work * GROWTH_SLACK)
+
+    return [row("CPU", "ms", usual.cpu_ns / 1e6, large.cpu_ns / 1e6),
+            row("peak memory", "MiB", usual.peak_bytes / MIB, large.peak_bytes / MIB)]
+
+
+def run_here(name, options):
+    rows, usual = run(ENTRIES[name], options.rounds, 1)
+    if options.tenfold:
+        rows = growth_rows(usual, run(ENTRIES[name], options.rounds, 10)[1])
+    for row in rows:
+        verdict = "MISSED" if not row.met else "met" if row.target else ""
+        print_cells(name, row.measure, row.ours, row.peer, row.ratio, row.target, verdict)
+    return all(row.met for row in rows)
+
+
+def run_in_sandbox(name):
+    sandbox = [SOURCE / "tests/sandbox", *["--shared-pids"] * ENTRIES[name].shared_pids]
+    return subprocess.call([*sandbox, sys.executable, "-B", __file__, "--here", name, *sys.argv[1:]]) == 0
+
+
+def is_chosen(name, options):
+    if options.tenfold and not ENTRIES[name].scales:
+        return False
+    if options.names:
+        return any(word == name if word in ENTRIES else word in name for word in options.names)
+    return options.all or not ENTRIES[name].long or options.tenfold
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tests/bench/run", epilog=f"Entries: {', '.join(ENTRIES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="an entry, or a part of the names of several")
+    parser.add_argument("--all", action="store_true", help="the long entries too")
+    parser.add_argument("--tenfold", action="store_true", help="how time and memory grow at ten times the size")
+    parser.add_argument("--rounds", type=int, metavar="N", help="in place of each entry's own few")
+    parser.add_argument("--here", help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    if options.here:
+        return 0 if run_here(options.here, options) else 1
+
+    names = [name for name in ENTRIES if is_chosen(name, options)]
+    if not names:
+        parser.error(f"no entry{' with a tenfold size' * options.tenfold} has such a name; --help lists them")
+    print_cells("entry", "measure", "perfmond", "peer", "ratio [least, most]", "target")
+    short = [name for name in names if not run_in_sandbox(name)]
+    if short:
+        print(f"Missed a target, or failed: {', '.join(short)}")
+    return 1 if short else 0
 
 
 if __name__ == "__main__":

@@ -1,34 +1,56 @@
-"""A steady pass over 10,000 threads of which 10 are active, against one sweep over their /proc stat files."""
+"""Steady passes over many threads of which 10 are active: against a sweep of /proc, and shared by eight sessions."""
 
+import contextlib
 import json
-import statistics
 import time
 
 from harness import workload_program
-from harness.process import thread_status
-from measuring import Row, cpu_ns
+from measuring import Cost, Row, Spread, Usage, check_whole, count_bpf_time, daemon_pids, status_bytes
+from recorders import Ours
 
 THREADS = 10000
+FEW_THREADS = 1000
 ACTIVE = 10
-FREQUENCY = 99
-ROUNDS = 5
-ROUND_SECONDS = 2
-TARGET = 200
+SESSIONS = 8
+# The first walk, the unwinding of it and the choice of a method are not steady.
+SETTLING_SECONDS = 1.2
+ROUND_SECONDS = 1
+SWEEP_TARGET = 500
+FEW_TARGET = 1.5
+SESSIONS_TARGET = 2
 
 
-def pass_cpu_ns(case, recording):
-    """All that the daemon and its worker do in a while, on-CPU samples and streaming included, per pass."""
-    pids = [case.daemon.pid, *case.daemon.workers()]
-    case.assertGreater(len(pids), 1, "no worker was found")
-    passes, used_ns = recording.passes()["count"], cpu_ns(pids)
-    time.sleep(ROUND_SECONDS)
-    return (cpu_ns(pids) - used_ns) / (recording.passes()["count"] - passes)
+def pass_cost(case, pid, threads, sessions=1):
+    """All that is done in a while, on-CPU samples and streaming included, per pass."""
+    with contextlib.ExitStack() as stack:
+        recorders = [stack.enter_context(Ours(case, "-p", pid)) for _ in range(sessions)]
+        time.sleep(SETTLING_SECONDS)
+        passes, before = recorders[0].passes(), Cost.read(case, recorders)
+        time.sleep(ROUND_SECONDS)
+        cost = (Cost.read(case, recorders) - before) / (recorders[0].passes() - passes)
+    for profile in (recorder.profile for recorder in recorders):
+        least_seconds = 0.95 * profile.report["durationSeconds"]
+        case.assertEqual(sum(sum(row["seconds"].values()) >= least_seconds for row in profile.threads), threads + 1)
+        check_whole(case, profile)
+    return cost
 
 
-def sweep_cpu_ns(case, pid):
+def sweep_ns(case, pid, threads):
     sweep = json.loads(case.run_program(workload_program("sweep"), pid).stdout)
-    case.assertEqual(sweep["threads"], THREADS + 1)
+    case.assertEqual(sweep["threads"], threads + 1)
     return sweep["cpuNs"]
+
+
+@contextlib.contextmanager
+def crowd(case, threads, queue=0):
+    """One at a time, or the hooks would be charged with the other's context switches."""
+    workload = case.start_target("crowd", threads, ACTIVE, queue)
+    yield workload.pid
+    workload.kill()
+
+
+def microseconds(values_ns):
+    return f"{Spread(values_ns).median / 1e3:.0f} us"
 
 
 def measure_on_one_mutex(case):
@@ -36,22 +58,40 @@ def measure_on_one_mutex(case):
 
 
 def measure(case, queue=0):
+    threads = case.scaled_threads(THREADS)
+    count_bpf_time(case)
     case.start_daemon()
-    workload = case.start_workload("crowd", THREADS, ACTIVE, queue)
-    tids = set(thread_status(workload.pid))
-    recording = case.start_recording(target={"pids": [workload.pid]}, frequency=FREQUENCY)
-    # The first walk, and the unwinding of it, are not steady.
-    recording.wait_for_passes(2 * FREQUENCY)
 
-    rounds = [(pass_cpu_ns(case, recording), sweep_cpu_ns(case, workload.pid)) for _ in range(ROUNDS)]
-    ours, peer = map(statistics.median, zip(*rounds))
-    profile = recording.stop()
-    least_seconds = 0.97 * profile.report["durationSeconds"]
-    seen = tids & {row["tid"] for row in profile.threads if sum(row["seconds"].values()) >= least_seconds}
-    whole = profile.folded.whole().weight / profile.folded.weight
+    def many():
+        with crowd(case, threads, queue) as pid:
+            return pass_cost(case, pid, threads), sweep_ns(case, pid, threads)
+
+    def few():
+        with crowd(case, FEW_THREADS, queue) as pid:
+            return pass_cost(case, pid, FEW_THREADS).total
+
+    rounds, few_ns = case.alternate(many, few, rounds=3)
+    costs, sweeps_ns = zip(*rounds)
+    our_ns = [cost.total for cost in costs]
+    to_sweep, to_few = Spread.of_ratios(sweeps_ns, our_ns), Spread.of_ratios(our_ns, few_ns)
+    case.usage = Usage(threads, "threads", Cost.median(costs).total, status_bytes(daemon_pids(case), "VmHWM"))
     return [
-        Row("CPU of a pass / of a /proc sweep", f"{ours / 1e3:.0f} us", f"{peer / 1e3:.0f} us",
-            f"1/{peer / ours:.0f}", f"<= 1/{TARGET}", ours * TARGET <= peer),
-        Row("threads present throughout", str(len(seen)), str(len(tids)), "", "all", seen == tids),
-        Row("weight in whole stacks", f"{whole:.2%}", "", "", ">= 99%", whole >= 0.99),
+        Row(f"CPU of a /proc sweep / a pass, {threads} threads", microseconds(our_ns), microseconds(sweeps_ns),
+            f"{to_sweep:.0f}", f">= {SWEEP_TARGET}", to_sweep.median >= SWEEP_TARGET),
+        Cost.median(costs).row("us", 1e3),
+        Row(f"a pass / one over {FEW_THREADS} threads", microseconds(our_ns), microseconds(few_ns), f"{to_few:.2f}",
+            f"<= {FEW_TARGET}", to_few.median <= FEW_TARGET),
     ]
+
+
+def measure_sessions(case):
+    count_bpf_time(case)
+    case.start_daemon()
+    with crowd(case, FEW_THREADS) as pid:
+        costs, one_ns = case.alternate(lambda: pass_cost(case, pid, FEW_THREADS, SESSIONS),
+                                       lambda: pass_cost(case, pid, FEW_THREADS).total, rounds=3)
+    our_ns = [cost.total for cost in costs]
+    ratio = Spread.of_ratios(our_ns, one_ns)
+    return [Row(f"CPU a pass, {SESSIONS} sessions / one", microseconds(our_ns), microseconds(one_ns), f"{ratio:.2f}",
+                f"<= {SESSIONS_TARGET}", ratio.median <= SESSIONS_TARGET),
+            Cost.median(costs).row("us", 1e3)]
