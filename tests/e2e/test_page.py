@@ -182,6 +182,7 @@ class Page(ExportCase):
         self.browser.click(bounds["x"] + bounds["width"] * (left + width / 2), bounds["y"] + 28)
         self.assertEqual(self.row(1), [[name, 0, 1]])
         self.assertIn(name, self.text("#flame-detail"))
+        self.assertEqual(self.bounds("#outline")["y"], bounds["y"] + 19)
         self.click("#unzoom")
         self.assertEqual(self.row(1), before)
         self.click("#invert")

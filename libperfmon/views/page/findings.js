@@ -23,12 +23,15 @@ function showLocks({ locks, lockCount }) {
     { title: "Time lost", value: (lock) => lock.ns, show: (lock) => formatDuration(lock.ns) },
     { title: "Waiters", value: (lock) => lock.waiterCount },
     { title: "Waiting most in", text: true, value: (lock) => lastCalls(lock.waiter) },
-    { title: "Owner", text: true, value: (lock) => lock.owner?.thread ?? (lock.ownerTid ? `tid ${lock.ownerTid}` : "unknown") },
-    { title: "Meanwhile most often", text: true, value: ({ owner }) => owner ? `${owner.state} in ${lastCalls(owner)}` : "" },
+    { title: "Owner", text: true,
+      value: (lock) => lock.owner?.thread ?? (lock.ownerTid ? `tid ${lock.ownerTid}` : "unknown") },
+    { title: "Meanwhile most often", text: true,
+      value: ({ owner }) => owner ? `${owner.state} in ${lastCalls(owner)}` : "" },
   ];
   byId("locks").hidden = locks.length === 0;
   new Table(byId("locks"), columns, 1).show(locks);
-  if (lockCount > locks.length) byId("locks").append(element("p", "quiet", `The costliest of ${plural(lockCount, "lock")}.`));
+  if (lockCount > locks.length)
+    byId("locks").append(element("p", "quiet", `The costliest of ${plural(lockCount, "lock")}.`));
 }
 
 /** One of the report's lines: a loss, with its time, or a detail of that. @param {string} line */

@@ -1,6 +1,6 @@
 // The flame graph: its boxes, zooming, and its keys.
 
-const FLAME_ROW = 19, MIN_FLAME_ROWS = 3, MIN_BOX_PIXELS = 0.6, MIN_LABEL_PIXELS = 30;
+const FLAME_ROW = 19, MIN_FLAME_ROWS = 3, MIN_BOX_PIXELS = 0.6, MIN_PART_PIXELS = 0.15, MIN_LABEL_PIXELS = 30;
 
 /**
  * @typedef {object} Box
@@ -60,8 +60,9 @@ class FlameGraph {
 
     const whole = zoomed.branch.total, least = whole * MIN_BOX_PIXELS / Math.max(this.surface.width, 1);
     for (let row = [zoomed]; row.length > 0;) {
-      row = row.flatMap((parent) => parent.branch.children(least).map((branch) => (
-        { branch, parent, depth: parent.depth + 1, left: parent.left + branch.offset / whole, width: branch.total / whole })));
+      row = row.flatMap((parent) => parent.branch.children(least).map((branch) => ({
+        branch, parent, depth: parent.depth + 1, left: parent.left + branch.offset / whole, width: branch.total / whole,
+      })));
       if (row.length > 0) this.rows.push(row);
     }
     this.surface.setFullHeight(Math.max(this.rows.length, MIN_FLAME_ROWS) * FLAME_ROW);
@@ -95,7 +96,6 @@ class FlameGraph {
     this.current = box;
     this.surface.canvas.style.cursor = box ? "pointer" : "";
     this.describe();
-    this.surface.invalidate();
   }
 
   /** @param {KeyboardEvent} event */
@@ -124,12 +124,17 @@ class FlameGraph {
     event.preventDefault();
   }
 
+  /** The outline is an element of its own, so that pointing paints nothing. */
   describe() {
-    const detail = byId("flame-detail");
+    const detail = byId("flame-detail"), outline = byId("outline");
+    outline.hidden = !this.current;
     if (!this.current || !this.root) {
       detail.replaceChildren("Click a box to zoom, or use the arrows, Enter and Escape. Kernel frames are fainter.");
       return;
     }
+    const { left, width, depth } = this.current;
+    Object.assign(outline.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${depth * FLAME_ROW}px`,
+                                   height: `${FLAME_ROW - 1}px` });
     const { name, amounts, total } = this.current.branch, { text, kind } = this.names[name];
     const states = amounts.flatMap((amount, state) =>
       amount > 0 && !byId("states").hidden ? [`${this.formatAmount(amount)} ${STATE_NAMES[state]}`] : []);
@@ -141,29 +146,34 @@ class FlameGraph {
   paint(colors) {
     const { surface } = this, { top, width } = surface;
     if (this.rows.length === 0) surface.write(colors.quiet, "Nothing was recorded in what is chosen.", 0, FLAME_ROW, width);
-    for (const row of this.rows.slice(Math.floor(top / FLAME_ROW), Math.ceil((top + surface.height) / FLAME_ROW)))
-      for (const box of row) this.paintBox(box, colors, width, box.depth * FLAME_ROW - top);
+    const rows = this.rows.slice(Math.floor(top / FLAME_ROW), Math.ceil((top + surface.height) / FLAME_ROW));
 
-    if (!this.current) return;
-    surface.pen.strokeStyle = colors.text;
-    surface.pen.lineWidth = 1.5;
-    surface.pen.strokeRect(this.current.left * width + 0.5, this.current.depth * FLAME_ROW - top + 0.5,
-                           Math.max(this.current.width * width - 2, 1), FLAME_ROW - 2);
+    // A colour at a time, since changing it costs more than a box.
+    colors.states.forEach((color, state) => {
+      surface.pen.fillStyle = color;
+      for (const row of rows) for (const box of row) this.paintPart(box, state, width, top);
+    });
+    surface.pen.globalAlpha = 1;
+    for (const row of rows)
+      for (const box of row) {
+        const x = box.left * width, y = box.depth * FLAME_ROW - top, pixels = boxPixels(box, width), { name } = box.branch;
+        if (this.matches?.[name]) surface.fill(colors.match, x, y, pixels, FLAME_ROW - 1);
+        if (pixels >= MIN_LABEL_PIXELS) surface.write(colors.text, this.names[name].text, x + 4, y + FLAME_ROW / 2, pixels - 7);
+      }
   }
 
-  /** @param {Box} box @param {Palette} colors @param {number} fullWidth @param {number} y */
-  paintBox(box, colors, fullWidth, y) {
-    const { surface } = this, { name, amounts, total } = box.branch, { text, kind } = this.names[name];
-    const pixels = box.width * fullWidth, width = pixels > 3 ? pixels - 1 : pixels, left = box.left * fullWidth;
-
-    if (this.matches?.[name]) {
-      surface.fill(colors.match, left, y, width, FLAME_ROW - 1);
-    } else {
-      surface.pen.globalAlpha = this.matches || box.depth < this.zoomDepth ? 0.4 : kind === KERNEL ? 0.62 : 1;
-      for (let state = 0, x = left; state < STATES; x += width * amounts[state++] / total)
-        if (amounts[state] > 0) surface.fill(colors.states[state], x, y, width * amounts[state] / total, FLAME_ROW - 1);
-      surface.pen.globalAlpha = 1;
-    }
-    if (width >= MIN_LABEL_PIXELS) surface.write(colors.text, text, left + 4, y + FLAME_ROW / 2, width - 7);
+  /** @param {Box} box @param {number} state @param {number} fullWidth @param {number} top */
+  paintPart(box, state, fullWidth, top) {
+    const { name, amounts, total } = box.branch, { pen } = this.surface, scale = boxPixels(box, fullWidth) / total;
+    if (amounts[state] * scale < MIN_PART_PIXELS) return;
+    let x = box.left * fullWidth;
+    for (let before = 0; before < state; before++) x += amounts[before] * scale;
+    pen.globalAlpha = this.matches || box.depth < this.zoomDepth ? 0.4 : this.names[name].kind === KERNEL ? 0.62 : 1;
+    pen.fillRect(x, box.depth * FLAME_ROW - top, amounts[state] * scale, FLAME_ROW - 1);
   }
+}
+
+/** Less a gap, where there is room for one. @param {Box} box @param {number} fullWidth */
+function boxPixels(box, fullWidth) {
+  return box.width * fullWidth > 3 ? box.width * fullWidth - 1 : box.width * fullWidth;
 }

@@ -14,7 +14,8 @@ function sumFunctions(account) {
     }
   }
   for (let stack = stacks.count - 1; stack > ROOT; stack--)
-    for (let state = 0; state < STATES; state++) below[stacks.parent[stack] * STATES + state] += below[stack * STATES + state];
+    for (let state = 0; state < STATES; state++)
+      below[stacks.parent[stack] * STATES + state] += below[stack * STATES + state];
 
   const totals = new Float64Array(names.length * STATES), countedUntil = new Uint32Array(names.length);
   for (let stack = 1; stack < stacks.count; stack++) {
@@ -49,6 +50,7 @@ function functionTable(account, formatAmount, find) {
                                   element("span", "quiet", names[name].kind === KERNEL ? " kernel" : "")) },
     ...amountColumns("self", "Self"),
     ...amountColumns("total", "Total"),
-    { title: "Total by state", text: true, value: (row) => -row.amounts[RUNNING], show: (row) => meter(row.amounts, account.total()) },
+    { title: "Total by state", text: true, value: (row) => -row.amounts[RUNNING],
+      show: (row) => meter(row.amounts, account.total()) },
   ], 1);
 }

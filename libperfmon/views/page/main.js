@@ -156,7 +156,8 @@ class Page {
       Number(name !== this.recording.stacks.name[ROOT] && (text === whole || this.lowerCaseNames[name].includes(part))));
     const amount = matches ? matchedAmount(this.account, matches) : 0;
 
-    byId("matched").textContent = !matches ? "" : amount > 0 ? `${formatShare(amount, this.account.total())} matches` : "no match";
+    byId("matched").textContent =
+      !matches ? "" : amount > 0 ? `${formatShare(amount, this.account.total())} matches` : "no match";
     this.flame.matches = matches;
     this.flame.surface.invalidate();
     this.functions.show(matches ? this.functionRows.filter((row) => matches[row.name]) : this.functionRows);

@@ -34,7 +34,8 @@ function speColumns(total) {
     { title: "Latency", value: (row) => row.totalLatency, show: (row) => formatShare(row.totalLatency, total.totalLatency) },
     { title: "Records", value: (row) => row.records },
     ...["p50", "p90", "p99"].map((key) => /** @type {Column<SpeSums>} */ (
-      { title: `${key} cycles`, value: (row) => row.latency?.[key] ?? -1, show: (row) => String(row.latency?.[key] ?? "–") })),
+      { title: `${key} cycles`, value: (row) => row.latency?.[key] ?? -1,
+        show: (row) => String(row.latency?.[key] ?? "–") })),
     rate("L1 miss", "l1Misses", "l1Accesses"),
     rate("LLC miss", "llcMisses", "llcAccesses"),
     rate("TLB miss", "tlbMisses", "tlbAccesses"),

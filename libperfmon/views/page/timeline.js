@@ -173,7 +173,8 @@ class Timeline {
     lives.split(index, choice.from, choice.to, parts);
     const figures = recording.about.kind !== "wall" ? this.formatAmount(parts[RUNNING])
       : STATE_NAMES.map((name, state) => `${this.formatAmount(parts[state])} ${name}`).join(", ");
-    detail.replaceChildren(element("b", "", thread.name), `, tid ${thread.tid} of ${thread.process}, pid ${thread.pid}: ${figures}`);
+    detail.replaceChildren(element("b", "", thread.name),
+                           `, tid ${thread.tid} of ${thread.process}, pid ${thread.pid}: ${figures}`);
   }
 
   showRange() {
@@ -189,7 +190,8 @@ class Timeline {
 
     amounts = new Float64Array(this.bucketCount * STATES);
     for (let i = 0; thread >= 0 && i < this.bucketCount; i++)
-      lives.split(thread, this.start + i * length, this.start + (i + 1) * length, amounts.subarray(i * STATES, (i + 1) * STATES));
+      lives.split(thread, this.start + i * length, this.start + (i + 1) * length,
+                  amounts.subarray(i * STATES, (i + 1) * STATES));
     for (let row = 0; thread < 0 && row < samples.time.length; row++) {
       const i = Math.floor((samples.time[row] - this.start) / length);
       if (i >= 0 && i < this.bucketCount && samples.event[row] === lives.event) amounts[i * STATES] += samples.weight[row];

@@ -62,7 +62,8 @@ function invertedTree(account) {
       const place = members[i], stack = members[i + 1];
       if (stack === PAST_JOB) continue;
       const name = stack === ROOT ? recording.firstJobName + places.job[place] : stacks.name[stack];
-      if (slotOfName[name] < 0) slotOfName[name] = slots.push({ name, size: 0, sums: [0, 0, 0], total: 0, members: undefined }) - 1;
+      if (slotOfName[name] < 0)
+        slotOfName[name] = slots.push({ name, size: 0, sums: [0, 0, 0], total: 0, members: undefined }) - 1;
       const slot = slots[slotOfMember[i / 2] = slotOfName[name]];
       slot.size += 2;
       for (let state = 0; state < STATES; state++) slot.sums[state] += amounts[place * STATES + state];
@@ -105,7 +106,8 @@ function invertedTree(account) {
 function matchedAmount(account, matches) {
   const { places, recording } = account, { stacks } = recording;
   const under = new Uint8Array(stacks.count);
-  for (let stack = 1; stack < stacks.count; stack++) under[stack] = under[stacks.parent[stack]] | matches[stacks.name[stack]];
+  for (let stack = 1; stack < stacks.count; stack++)
+    under[stack] = under[stacks.parent[stack]] | matches[stacks.name[stack]];
 
   let sum = 0;
   for (let place = 0; place < places.count; place++)
