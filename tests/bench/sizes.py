@@ -44,7 +44,9 @@ def measure_processes(case):
     wait_until(lambda: len(children_of(shell.pid)) == count, "the processes")
     profile, rows = record(case, count, "processes", "-a", "-d", "1s")
     case.assertEqual(len({row["pid"] for row in profile.threads if row["name"] == "cat"}), count)
-    case.assertMostly(profile.folded.process("cat").whole(), profile.folded.process("cat"))
+    # cat is stripped, so its root has no name.
+    stacks = profile.folded.process("cat")
+    case.assertMostly(stacks.where(lambda line: not line.truncated).under("__libc_start_main"), stacks)
     shell.finish()
     return rows
 
