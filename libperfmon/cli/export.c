@@ -21,7 +21,8 @@ static void print_help(void)
 	fputs("Converts a recording for other tools. FILE may be - for standard input.\n"
 	      "\n"
 	      "Options:\n"
-	      "  -f, --format FORMAT   one of those below\n"
+	      "  -f, --format FORMAT   one of those below. Default: by the ending of OUT, such as .html,\n"
+	      "                        .svg, .pb.gz, .speedscope.json, .folded or .perf-script\n"
 	      "  -o, --output OUT      default: standard output\n" SELECTION_HELP "\n"
 	      "Formats:\n",
 	      stdout);
@@ -39,12 +40,8 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	}
 	if (option != 'f')
 		return selection_take_option(invocation, option, value, &settings->selection);
-	for (const struct export_format *const *format = export_formats; *format; format++)
-		if (strcasecmp((*format)->name, value) == 0) {
-			settings->format = *format;
-			return CLI_CONTINUE;
-		}
-	return cli_wrong_call(invocation, "unknown format '%s'", value);
+	settings->format = export_format_named(value);
+	return settings->format ? CLI_CONTINUE : cli_wrong_call(invocation, "unknown format '%s'", value);
 }
 
 static bool same_file(const char *one, const char *other)
@@ -92,6 +89,11 @@ static int run(struct invocation *invocation)
 	int status = arguments_parse(invocation, &syntax, &settings);
 	if (status != CLI_CONTINUE)
 		return status;
+	if (!settings.format && settings.path)
+		settings.format = export_format_of_path(settings.path);
+	if (!settings.format && settings.path)
+		return cli_wrong_call(invocation, "--format is missing, and the ending of '%s' names none",
+				      settings.path);
 	if (!settings.format)
 		return cli_wrong_call(invocation, "--format is missing");
 	if (settings.path && same_file(invocation->argv[0], settings.path))
@@ -101,7 +103,7 @@ static int run(struct invocation *invocation)
 
 const struct subcommand subcommand_export = {
 	.name = "export",
-	.arguments = "FILE --format FORMAT [-o OUT]",
+	.arguments = "FILE [--format FORMAT] [-o OUT]",
 	.summary = "convert a recording for other tools",
 	.print_help = print_help,
 	.run = run,

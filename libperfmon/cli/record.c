@@ -43,7 +43,8 @@ static void print_help(void)
 	      "  -c, --period N        a sample every N events (default for a tracepoint: 1), or\n"
 	      "                        with --spe every N operations (16384), or else every N ns\n"
 	      "  -d, --duration TIME   such as 500ms, 10s or 5m; a command is left to finish\n"
-	      "  -o, --output FILE     default: profile.perfmon; - for standard output\n" SAMPLE_HELP
+	      "  -o, --output FILE     default: profile.perfmon; - for standard output. An ending\n"
+	      "                        such as .html, .svg or .pb.gz saves that export instead\n" SAMPLE_HELP
 	      "\n" SPE_HELP "\n"
 	      "Examples:\n"
 	      "  perfmon-client record -p \"$(pidof redis-server)\" -d 10s\n"

@@ -11,10 +11,13 @@
 #include "cli/link.h"
 #include "cli/progress.h"
 #include "profile/chunk.h"
+#include "views/export.h"
 #include "views/views.h"
 
 /* The line that names the file. */
 #define ROWS_AFTER_REPORT 1
+/* As private as a recording. */
+#define EXPORT_MODE 0600
 
 struct recorder {
 	struct link link;
@@ -24,7 +27,10 @@ struct recorder {
 	struct progress progress;
 	bool asks_jvms;
 	struct jvm_map_schedule jvm_schedule;
+	const struct export_format *format; /* if set, the writer's file is kept only after a failure */
+	struct output_file exported;
 	struct profile profile;
+	struct account account;
 	struct error
 		unreadable; /* named if the profile could not take a chunk; the file still gets them all */
 };
@@ -40,6 +46,8 @@ static void recorder_deinit(struct recorder *recorder)
 	child_deinit(&recorder->child);
 	recorder_disconnect(recorder);
 	perfmon_writer_free(recorder->writer);
+	output_file_deinit(&recorder->exported);
+	account_deinit(&recorder->account);
 	profile_deinit(&recorder->profile);
 }
 DEFINE_AUTO_VALUE(struct recorder, recorder_deinit)
@@ -120,20 +128,34 @@ static int save_stream(struct recorder *recorder, struct perfmon_error **error)
 	return r;
 }
 
+static int save_export(struct recorder *recorder)
+{
+	struct error error;
+
+	if (recorder->unreadable.name)
+		return cli_fail_with(&recorder->unreadable);
+	if (account_build(&recorder->account, &recorder->profile, NULL) < 0)
+		return cli_fail("out of memory");
+	if (recorder->format->write(&recorder->profile, &recorder->account, &recorder->exported, &error) <
+		    0 ||
+	    output_file_commit(&recorder->exported, &error) < 0)
+		return cli_fail_with(&error);
+	return EXIT_SUCCESS;
+}
+
 static int save(struct recorder *recorder)
 {
 	struct perfmon_error *error = NULL;
 
 	int r = save_stream(recorder, &error);
-	bool failed = r >= 0 && strcmp(recorder->profile.end, "failed") == 0;
-	if (r >= 0 && !failed && perfmon_writer_commit(recorder->writer, &error) >= 0)
-		return EXIT_SUCCESS;
-
-	if (failed)
+	if (r >= 0 && strcmp(recorder->profile.end, "failed") == 0)
 		cli_note("the session failed in the daemon; the recording's quality and the daemon's log say "
 			 "why");
-	else
+	else if (r < 0 || (!recorder->format && perfmon_writer_commit(recorder->writer, &error) < 0))
 		cli_fail_in_library(error);
+	else if (!recorder->format || save_export(recorder) == EXIT_SUCCESS)
+		return EXIT_SUCCESS;
+
 	const char *kept = perfmon_writer_salvage(recorder->writer);
 	if (kept)
 		cli_note("what was recorded until then is in %s", kept);
@@ -142,7 +164,6 @@ static int save(struct recorder *recorder)
 
 static int report(struct recorder *recorder, const char *path)
 {
-	AUTO(account_deinit) struct account account = { 0 };
 	AUTO(buffer_deinit) struct buffer text = { 0 };
 	struct text_style style = cli_style(STDERR_FILENO);
 
@@ -150,33 +171,57 @@ static int report(struct recorder *recorder, const char *path)
 		cli_note("wrote %s, but cannot report on it", path);
 		return cli_fail_with(&recorder->unreadable);
 	}
-	if (account_build(&account, &recorder->profile, NULL) < 0)
+	if (!recorder->format && account_build(&recorder->account, &recorder->profile, NULL) < 0)
 		return cli_fail("out of memory");
 
 	if (strcmp(recorder->profile.end, "shutdown") == 0)
 		cli_note("warning: the daemon shut down, which ended the recording early");
 	style.rows -= ROWS_AFTER_REPORT;
-	view_summary(&text, &recorder->profile, &account, &style);
+	view_summary(&text, &recorder->profile, &recorder->account, &style);
 	buffer_append_text(&text, "saved:   ");
 	text_append(&text, path);
 	buffer_append_text(&text, "\n");
 	return cli_print(STDERR_FILENO, &text);
 }
 
+static int open_output(struct recorder *recorder, const struct invocation *invocation,
+		       const struct target *target, const char *path)
+{
+	AUTO(buffer_deinit) struct buffer recording = { 0 };
+	struct perfmon_error *failure = NULL;
+	struct error error;
+
+	recorder->format = export_format_of_path(path);
+	if (recorder->format && recorder->format->append_spe_record &&
+	    target->options.kind == PERFMON_KIND_SPE)
+		return cli_wrong_call(invocation, "with --spe, save a *.perfmon and export that as %s",
+				      recorder->format->name);
+	if (recorder->format && output_file_open(&recorder->exported, path, EXPORT_MODE, &error) < 0)
+		return cli_fail_with(&error);
+
+	buffer_printf(&recording, "%s%s", path, recorder->format ? ".perfmon" : "");
+	if (!buffer_text(&recording) ||
+	    perfmon_writer_open(buffer_text(&recording), &recorder->writer, &failure) < 0)
+		return cli_fail_in_library(failure);
+	return EXIT_SUCCESS;
+}
+
 int recorder_run(const struct invocation *invocation, const struct target *target, char **command,
 		 const char *path)
 {
 	AUTO(recorder_deinit)
-	struct recorder recorder = { .child = CHILD_INIT, .asks_jvms = target->asks_jvms };
-	struct perfmon_error *error = NULL;
+	struct recorder recorder = { .child = CHILD_INIT,
+				     .asks_jvms = target->asks_jvms,
+				     .exported = OUTPUT_FILE_INIT };
 
-	if (perfmon_writer_open(path, &recorder.writer, &error) < 0)
-		return cli_fail_in_library(error);
+	int status = open_output(&recorder, invocation, target, path);
+	if (status != EXIT_SUCCESS)
+		return status;
 	if (link_open(&recorder.link, invocation) != EXIT_SUCCESS ||
 	    start(&recorder, target->options, command) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 
-	int status = save(&recorder);
+	status = save(&recorder);
 	if (status == EXIT_SUCCESS)
 		status = report(&recorder, path);
 	recorder_disconnect(&recorder);
