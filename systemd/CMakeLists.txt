@@ -1,16 +1,19 @@
 install(FILES perfmond.socket DESTINATION lib/systemd/system)
 install(FILES perfmond.sysusers RENAME perfmond.conf DESTINATION lib/sysusers.d)
+install(FILES prometheus.yml DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # These depend on the prefix, which `cmake --install --prefix` and CPack choose only then.
 install(CODE "
   set(source \"${CMAKE_CURRENT_SOURCE_DIR}\")
-  set(unit \"${CMAKE_CURRENT_BINARY_DIR}/perfmond.service\")
+  set(binary \"${CMAKE_CURRENT_BINARY_DIR}\")
   set(programs \"${CMAKE_INSTALL_BINDIR}\")")
 install(CODE [[
   cmake_path(ABSOLUTE_PATH programs BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}"
     OUTPUT_VARIABLE CMAKE_INSTALL_FULL_BINDIR)
-  configure_file("${source}/perfmond.service.in" "${unit}" @ONLY)
-  file(INSTALL "${unit}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/systemd/system")
+  foreach(unit perfmond.service perfmond-serve.service)
+    configure_file("${source}/${unit}.in" "${binary}/${unit}" @ONLY)
+    file(INSTALL "${binary}/${unit}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/systemd/system")
+  endforeach()
 
   # The daemon reads /etc/perfmond.conf. An administrator's file stays, and any other prefix gets only a copy.
   set(settings "${CMAKE_INSTALL_PREFIX}/etc")

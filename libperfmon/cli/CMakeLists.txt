@@ -23,6 +23,14 @@ add_executable(perfmon-client
   recorder.c
   report.c
   selection.c
+  serve.c
+  serve/gate.c
+  serve/http.c
+  serve/ledger.c
+  serve/meter.c
+  serve/metrics.c
+  serve/scrape.c
+  serve/tap.c
   sessions.c
   sources.c
   stacks.c
@@ -34,3 +42,7 @@ target_link_libraries(perfmon-client PRIVATE perfmon_client perfmon_views)
 target_link_libraries(perfmon-client PRIVATE perfmon_perf_import)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
 target_link_libraries(perfmon-client PRIVATE PkgConfig::NCURSES)
+# Only its header: `serve` loads the library when it runs.
+find_path(MICROHTTPD_HEADERS microhttpd.h REQUIRED)
+target_include_directories(perfmon-client SYSTEM PRIVATE ${MICROHTTPD_HEADERS})
+target_link_libraries(perfmon-client PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -34,6 +34,7 @@ extern const struct subcommand subcommand_events;
 extern const struct subcommand subcommand_export;
 extern const struct subcommand subcommand_record;
 extern const struct subcommand subcommand_report;
+extern const struct subcommand subcommand_serve;
 extern const struct subcommand subcommand_sessions;
 extern const struct subcommand subcommand_sources;
 extern const struct subcommand subcommand_stacks;

@@ -9,7 +9,7 @@
 static const struct subcommand *const subcommands[] = {
 	&subcommand_record,   &subcommand_stacks, &subcommand_top,  &subcommand_stat,    &subcommand_dump,
 	&subcommand_report,   &subcommand_export, &subcommand_diff, &subcommand_sources, &subcommand_events,
-	&subcommand_sessions, &subcommand_doctor, &subcommand_call,
+	&subcommand_sessions, &subcommand_doctor, &subcommand_serve, &subcommand_call,
 };
 
 static void print_help(void)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import busy_program
 import footprint
 import history
+import exports
 import load
 import page
 import roots
@@ -62,6 +63,16 @@ ENTRIES = {
     "history-cost": Entry(history.measure_cost, pinned=False, long=True),
     "history-memory": Entry(history.measure_memory, pinned=False, long=True),
     "load": Entry(load.measure, pinned=False, long=True),
+    "page": page.measure,
+    "exports": exports.measure,
+    "roots": roots.measure,
+    "spe-decoder": spe.measure_decoder,
+    "spe-report": spe.measure_report,
+    "steady-pass": steady_pass.measure,
+    "unwinding": unwinding.measure,
+    "history-cost": history.measure_cost,
+    "history-memory": history.measure_memory,
+    "load": load.measure,
 }
 
 

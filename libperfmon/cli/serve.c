@@ -1,0 +1,159 @@
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "cli/interrupt.h"
+#include "cli/link.h"
+#include "cli/serve/http.h"
+#include "cli/target.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1:9797"
+#define DEFAULT_RENEWAL_NS (60 * NS_PER_SECOND)
+#define MAX_RENEWAL_NS (3600 * NS_PER_SECOND)
+#define LARGE_BLOCK_BYTES (128 << 10)
+
+enum {
+	OPTION_LISTEN = 1024,
+	OPTION_TOKEN_FILE,
+	OPTION_RENEW,
+};
+
+struct settings {
+	struct target *target;
+	struct buffer *events;
+	struct gate gate;
+	const char *token_path;
+	uint64_t renewal_ns;
+};
+
+static void print_help(void)
+{
+	fputs("Serves what you may see over HTTP, until it is interrupted:\n"
+	      "  /metrics                         for Prometheus: thread time by unit and state\n"
+	      "  /debug/pprof/profile?seconds=N   a CPU profile, as pprof\n"
+	      "  /debug/pprof/wall?seconds=N      running, runnable and blocked time, as pprof\n"
+	      "\n" TARGET_HELP "\n"
+	      "Options:\n"
+	      "      --listen ADDRESS  default: " DEFAULT_ADDRESS "; port 0 picks a free one\n"
+	      "      --token-file FILE clients must send its word as a bearer token. Needed beyond\n"
+	      "                        loopback; without it, every local user sees what you see\n"
+	      "  -e, --events LIST     also count these, as `events` names them\n"
+	      "      --renew TIME      how often the session behind /metrics is replaced, which\n"
+	      "                        frees its memory: 1s to 1h (default: 1m)\n"
+	      "\n"
+	      "The default target is -a.\n"
+	      "\n"
+	      "Examples:\n"
+	      "  perfmon-client serve -e page-faults\n"
+	      "  go tool pprof 'http://" DEFAULT_ADDRESS "/debug/pprof/wall?seconds=10'\n",
+	      stdout);
+}
+
+static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
+{
+	struct settings *settings = context;
+
+	switch (option) {
+	case OPTION_LISTEN:
+		if (!gate_set_address(&settings->gate, value))
+			return cli_wrong_call(invocation, "--listen takes an address and a port, such as " DEFAULT_ADDRESS " or [::1]:9797, not '%s'", value);
+		return CLI_CONTINUE;
+	case OPTION_TOKEN_FILE:
+		settings->token_path = value;
+		return CLI_CONTINUE;
+	case OPTION_RENEW:
+		if (!arguments_duration(value, &settings->renewal_ns) || settings->renewal_ns < NS_PER_SECOND ||
+		    settings->renewal_ns > MAX_RENEWAL_NS)
+			return cli_wrong_call(invocation, "--renew takes a duration from 1s to 1h, not '%s'", value);
+		return CLI_CONTINUE;
+	case 'e':
+		buffer_printf(settings->events, "%s%s", settings->events->size ? "," : "", value);
+		return CLI_CONTINUE;
+	default:
+		return target_take_option(invocation, option, value, settings->target);
+	}
+}
+
+/* Each session needs a connection of its own, and a private daemon's socket has an abstract name. */
+static void name_private_socket(const struct link *link, char *name, size_t name_bytes)
+{
+	struct sockaddr_un address = { 0 };
+	socklen_t size = sizeof(address) - 1;
+
+	getpeername(perfmon_client_fd(link->client), (struct sockaddr *)&address, &size);
+	snprintf(name, name_bytes, "@%s", address.sun_path + 1);
+}
+
+static int serve(const struct invocation *invocation, const struct settings *settings)
+{
+	AUTO(link_close) struct link link = { 0 };
+	char private_socket[sizeof(struct sockaddr_un)];
+	struct source source = {
+		.daemon = { .size = sizeof(source.daemon), .socket = invocation->socket },
+		.target = settings->target->options,
+		.events = settings->events->size ? buffer_text(settings->events) : NULL,
+	};
+	AUTO(meter_free) struct meter *meter = NULL;
+	struct error error;
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (link.private_pid > 0) {
+		name_private_socket(&link, private_socket, sizeof(private_socket));
+		source.daemon.socket = private_socket;
+	} else {
+		link_close(&link);
+	}
+
+	/* Left to itself, malloc raises this limit, and each thread's arena then keeps its largest profile. */
+	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES);
+	source.target.target = source.target.target ?: PERFMON_TARGET_ALL;
+	interrupt_catch(0);
+	if (meter_new(&source, settings->renewal_ns, &meter, &error) < 0)
+		return cli_fail_with(&error);
+
+	struct http http = { .gate = &settings->gate, .source = &source, .meter = meter };
+	if (http_start(&http) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	meter_run(meter);
+	http_stop(&http);
+	return EXIT_SUCCESS;
+}
+
+static int run(struct invocation *invocation)
+{
+	static const struct option options[] = {
+		{ "listen", required_argument, NULL, OPTION_LISTEN },
+		{ "token-file", required_argument, NULL, OPTION_TOKEN_FILE },
+		{ "renew", required_argument, NULL, OPTION_RENEW },
+		{ "events", required_argument, NULL, 'e' },
+		TARGET_OPTIONS,
+		COMMON_OPTIONS,
+	};
+	static const struct syntax syntax = { .options = options, .take_option = take_option };
+	AUTO(target_deinit) struct target target = TARGET_INIT;
+	AUTO(buffer_deinit) struct buffer events = { 0 };
+	struct settings settings = { .target = &target, .events = &events, .renewal_ns = DEFAULT_RENEWAL_NS };
+
+	gate_set_address(&settings.gate, DEFAULT_ADDRESS);
+	int status = arguments_parse(invocation, &syntax, &settings);
+	if (status != CLI_CONTINUE)
+		return status;
+
+	if (target.options.flags || target.asks_jvms)
+		return cli_wrong_call(invocation, "serve never pauses a process, so --suspend and --jvm-map do not apply");
+	if (!settings.token_path && !gate_is_loopback(&settings.gate))
+		return cli_wrong_call(invocation, "to listen beyond loopback, name a bearer token with --token-file");
+	if (settings.token_path && gate_read_token(&settings.gate, settings.token_path) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	return serve(invocation, &settings);
+}
+
+const struct subcommand subcommand_serve = {
+	.name = "serve",
+	.arguments = "[OPTIONS] [TARGET]",
+	.summary = "answer Prometheus and pprof over HTTP",
+	.print_help = print_help,
+	.run = run,
+};

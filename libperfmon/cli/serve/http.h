@@ -1,0 +1,28 @@
+/* The HTTP server: a thread for each connection. It borrows the gate, the source and the meter. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cli/serve/gate.h"
+#include "cli/serve/meter.h"
+
+#define HTTP_MAX_CONNECTIONS 128
+#define HTTP_MAX_PROFILES 4
+#define HTTP_DEFAULT_SECONDS 30
+#define HTTP_MAX_SECONDS 300
+
+/* Set the first three, and zero the rest. */
+struct http {
+	const struct gate *gate;
+	const struct source *source;
+	struct meter *meter;
+
+	struct MHD_Daemon *daemon;
+	atomic_uint profiles; /* that are being taken */
+};
+
+/* Returns the exit status. */
+int http_start(struct http *http);
+
+/* Waits for the requests in progress, which end once the program has been asked to stop. */
+void http_stop(struct http *http);

@@ -1,0 +1,13 @@
+/* What is served: one daemon's view of one target. Read-only once serving starts, so every thread may use it. */
+#pragma once
+
+#include <libperfmon/session.h>
+
+struct source {
+	struct perfmon_client_options daemon;
+	struct perfmon_session_options target;
+	const char *events; /* to count, or NULL */
+};
+
+/* How long a thread may wait before it looks for a reason to stop. */
+#define SERVE_POLL_MS 100
