@@ -184,18 +184,13 @@ static int report(struct recorder *recorder, const char *path)
 	return cli_print(STDERR_FILENO, &text);
 }
 
-static int open_output(struct recorder *recorder, const struct invocation *invocation,
-		       const struct target *target, const char *path)
+static int open_output(struct recorder *recorder, const char *path)
 {
 	AUTO(buffer_deinit) struct buffer recording = { 0 };
 	struct perfmon_error *failure = NULL;
 	struct error error;
 
 	recorder->format = export_format_of_path(path);
-	if (recorder->format && recorder->format->append_spe_record &&
-	    target->options.kind == PERFMON_KIND_SPE)
-		return cli_wrong_call(invocation, "with --spe, save a *.perfmon and export that as %s",
-				      recorder->format->name);
 	if (recorder->format && output_file_open(&recorder->exported, path, EXPORT_MODE, &error) < 0)
 		return cli_fail_with(&error);
 
@@ -214,14 +209,12 @@ int recorder_run(const struct invocation *invocation, const struct target *targe
 				     .asks_jvms = target->asks_jvms,
 				     .exported = OUTPUT_FILE_INIT };
 
-	int status = open_output(&recorder, invocation, target, path);
-	if (status != EXIT_SUCCESS)
-		return status;
-	if (link_open(&recorder.link, invocation) != EXIT_SUCCESS ||
+	if (open_output(&recorder, path) != EXIT_SUCCESS ||
+	    link_open(&recorder.link, invocation) != EXIT_SUCCESS ||
 	    start(&recorder, target->options, command) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 
-	status = save(&recorder);
+	int status = save(&recorder);
 	if (status == EXIT_SUCCESS)
 		status = report(&recorder, path);
 	recorder_disconnect(&recorder);

@@ -5,9 +5,11 @@
 #include "base/arithmetic.h"
 
 const struct export_format *const export_formats[] = {
-	&export_folded, &export_html, &export_svg, &export_pprof, &export_speedscope, &export_perf_script, &export_perf_data, &export_spe_records, NULL,
+	&export_folded,      &export_html,      &export_svg,         &export_pprof, &export_speedscope,
+	&export_perf_script, &export_perf_data, &export_spe_records, NULL,
 };
 
+/* Only for formats that need no more than a profile, since `record` goes by these too. */
 static const struct {
 	const char *ending;
 	const char *format;
@@ -19,7 +21,6 @@ static const struct {
 	{ ".speedscope.json", "speedscope" },
 	{ ".folded", "folded" },
 	{ ".perf-script", "perf-script" },
-	{ "perf.data", "perf-data" },
 };
 
 const struct export_format *export_format_named(const char *name)

@@ -254,7 +254,7 @@ class Live(ExportCase):
         self.start_daemon()
         output = self.folder / "out"
         output.mkdir()
-        for name, start in ("x.svg", b"<"), ("x.HTML", b"<!"), ("x.pb.gz", b"\x1f\x8b"), ("perf.data", b"PERFILE2"):
+        for name, start in ("x.svg", b"<"), ("x.HTML", b"<!"), ("x.pb.gz", b"\x1f\x8b"), ("x.folded", b"alpha"):
             result = self.client("record", "-o", output / name, *self.command)
             self.assertIn(f"saved:   {output / name}\n", result.stderr)
             self.assertEqual((output / name).read_bytes()[:len(start)], start)

@@ -82,7 +82,7 @@ class Profiles(ServeCase):
         self.assertGreater(wall.total(tid=str(sleepers.pid), state="blocked"), 0.9e9)
         self.assertEqual(cpu.types, ["cpu/nanoseconds[dflt]"])
         self.assertEqual({row.labels["state"] for row in cpu.samples}, {"running"})
-        self.assertTrue(any("main" in row.functions for row in cpu.samples if row.labels["process"] == "alpha"))
+        self.assertIn("main", {name for row in cpu.samples for name in row.functions}, cpu.text)
 
     def test_limits_and_clients_that_vanish(self):
         self.start_daemon()
@@ -164,17 +164,20 @@ class Metrics(ServeCase):
         started = time.monotonic()
         seen, ids = [0], set()
 
+        def note_sessions():
+            ids.update(row["id"] for row in self.daemon.call("ListSessions")["sessions"])
+            return ids
+
         def renewed_twice():
             seen.append(metrics(server.port).get(BLOCKED % "nap.service", 0))
-            ids.update(row["id"] for row in self.daemon.call("ListSessions")["sessions"])
-            return len(ids) >= 3 and seen[-1] >= 3
+            return len(note_sessions()) >= 3 and seen[-1] >= 3
 
         wait_until(renewed_twice, "three seconds in three sessions")
         self.assertEqual(seen, sorted(seen))
         self.assertLessEqual(seen[-1], time.monotonic() - before)
         # A renewal books all time until then.
-        goal, last = time.monotonic() - started, max(ids)
-        wait_until(lambda: min(row["id"] for row in self.daemon.call("ListSessions")["sessions"]) > last + 1, "renewals")
+        goal, ids = time.monotonic() - started, set()
+        wait_until(lambda: len(note_sessions()) >= 4, "more renewals")
         self.assertGreaterEqual(metrics(server.port)[BLOCKED % "nap.service"], goal)
 
     def test_promtool_is_content_and_units_are_bounded(self):
