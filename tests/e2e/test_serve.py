@@ -82,7 +82,7 @@ class Profiles(ServeCase):
         self.assertGreater(wall.total(tid=str(sleepers.pid), state="blocked"), 0.9e9)
         self.assertEqual(cpu.types, ["cpu/nanoseconds[dflt]"])
         self.assertEqual({row.labels["state"] for row in cpu.samples}, {"running"})
-        self.assertIn("main", {name for row in cpu.samples for name in row.functions}, cpu.text)
+        self.assertIn("alpha_work", {name for row in cpu.samples for name in row.functions}, cpu.text)
 
     def test_limits_and_clients_that_vanish(self):
         self.start_daemon()
