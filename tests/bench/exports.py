@@ -3,11 +3,9 @@
 import json
 import random
 import re
-import resource
 import subprocess
 
-from harness import program
-from measuring import Row
+from measuring import Row, ended_children_ns
 
 SAMPLES = 1_000_000
 CHUNK_SAMPLES = 10_000
@@ -57,11 +55,10 @@ def chunks():
     yield {"elapsedNs": SAMPLES * step_ns + PERIOD_NS, "end": "duration"}
 
 
-def cpu_seconds(case, *arguments):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    case.run_program(program("perfmon-client"), *arguments, stdout=subprocess.DEVNULL, timeout=600)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def cpu_seconds(case, arguments):
+    before = ended_children_ns()
+    case.client(*arguments, stdout=subprocess.DEVNULL, timeout=600)
+    return (ended_children_ns() - before) / 1e9
 
 
 def measure(case):
@@ -73,9 +70,10 @@ def measure(case):
     listed = re.findall(r"(?m)^  (\S+)", case.client("export", "--help").stdout.partition("Formats:")[2])
     commands = {name: ("export", path, "--format", name) for name in listed if name != "spe-records"}
     commands["report"] = ("report", path)
-    rounds = [{name: cpu_seconds(case, *command) for name, command in commands.items()} for _ in range(ROUNDS)]
+    rounds = [{name: cpu_seconds(case, command) for name, command in commands.items()}
+              for _ in range(case.rounds or ROUNDS)]
     best = {name: min(times[name] for times in rounds) for name in commands}
     report = best.pop("report")
     return [Row(f"{name}, a million samples", f"{seconds:.2f} s", f"{report:.2f} s (report)",
-                f"{seconds / report:.2f}x", f"{TARGET_RATIO}x", seconds <= TARGET_RATIO * report)
+                f"{seconds / report:.2f}", f"<= {TARGET_RATIO}", seconds <= TARGET_RATIO * report)
             for name, seconds in best.items()]

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 
 import busy_program
+import exports
 import footprint
 import history
-import exports
 import load
 import page
 import roots
@@ -56,6 +56,7 @@ ENTRIES = {
     "processes": Entry(sizes.measure_processes, scales=True, long=True),
     "distinct-stacks": Entry(sizes.measure_stacks, scales=True, long=True),
     "large-binary": Entry(sizes.measure_binary, scales=True, long=True),
+    "exports": Entry(exports.measure, long=True),
     "page": Entry(page.measure, pinned=False, long=True),
     "spe-decoder": Entry(spe.measure_decoder, pinned=False, long=True),
     "spe-report": Entry(spe.measure_report, pinned=False, long=True),
@@ -64,8 +65,6 @@ ENTRIES = {
     "history-memory": Entry(history.measure_memory, pinned=False, long=True),
     "load": Entry(load.measure, pinned=False, long=True),
     "page": page.measure,
-    "exports": exports.measure,
-    "roots": roots.measure,
     "spe-decoder": spe.measure_decoder,
     "spe-report": spe.measure_report,
     "steady-pass": steady_pass.measure,
