@@ -32,6 +32,7 @@ add_library(perfmond_methods STATIC
   profiler_dump.c
   profiler_session.c
   profiler_settings.c
+  target_parameter.c
   profiler_spe.c
   sources.c
 )

@@ -1,7 +1,7 @@
 #include "server/counting.h"
 
 #include "server/audit.h"
-#include "server/profiler_settings.h"
+#include "server/target_parameter.h"
 #include "session/opaque_id.h"
 #include "session/targets.h"
 
@@ -124,7 +124,7 @@ int counting_prepare(struct counting *counting, const struct peer *peer, const s
 
 	int r = event_list_check_access(&counting->list, peer->privileged, error);
 	if (r >= 0)
-		r = profiler_read_target(parameters, peer, &target, &config.viewer, error);
+		r = target_parameter_read(parameters, peer, TASKS_ALIVE, &target, &config.viewer, error);
 	if (r >= 0)
 		audit_counting(peer, &target, &counting->list);
 	if (r >= 0)

@@ -2,8 +2,8 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "pmu/cgroup.h"
 #include "server/audit.h"
+#include "server/target_parameter.h"
 #include "session/history_dump.h"
 #include "session/targets.h"
 
@@ -18,63 +18,6 @@ struct served_dump {
 	struct call *call;
 	struct dump *dump;
 };
-
-/* The tasks may be long gone, so none is pinned, and none is refused: the stamps decide what is shown. */
-static int read_tasks(const struct parameters *parameters, const char *name, const struct caller *caller,
-		      struct target *target, struct error *error)
-{
-	AUTO(free) int64_t *ids = NULL;
-	size_t count = 0;
-
-	int r = parameters_integers(parameters, name, INTEGER_RANGE(1, INT32_MAX), TARGET_MAX_TASKS, &ids,
-				    &count, error);
-	for (size_t i = 0; r >= 0 && i < count; i++) {
-		uint32_t id = (uint32_t)ids[i];
-
-		if (caller->place != CALLER_BESIDE &&
-		    (caller->place == CALLER_UNKNOWN || caller_translate(caller, id, &id) < 0))
-			return error_set(error, -ESRCH, ERROR_NO_SUCH_PROCESS,
-					 "dump by user, or all processes",
-					 "%lld is an id of another PID namespace than the daemon's, which "
-					 "can be read only while it is in use",
-					 (long long)ids[i]);
-		r = VECTOR_PUSH(&target->tasks, (struct target_task){ id, id, -1 });
-	}
-	return r < 0 ? r : 0;
-}
-
-static int read_target(const struct parameters *call, const struct caller *caller, struct target *target,
-		       struct error *error)
-{
-	struct parameters parameters = { 0 };
-	bool all = !parameters_has(call, "target");
-	const char *cgroup = NULL;
-	int64_t uid = 0;
-
-	if (parameters_object(call, "target", PARAMETER_NAMES("pids", "tids", "uid", "cgroup", "all"),
-			      &parameters, error) < 0 ||
-	    parameters_string(&parameters, "cgroup", CGROUP_PATH_MAX_BYTES, &cgroup, error) < 0 ||
-	    parameters_bool(&parameters, "all", &all, error) < 0 ||
-	    parameters_integer(&parameters, "uid", INTEGER_RANGE(0, UINT32_MAX - 1), &uid, error) < 0)
-		return -EINVAL;
-
-	const bool pids = parameters_has(&parameters, "pids");
-	const bool user = parameters_has(&parameters, "uid");
-	if (pids + parameters_has(&parameters, "tids") + user + (cgroup != NULL) + all != 1)
-		return error_invalid(error, "target",
-				     "target needs exactly one of pids, tids, uid, cgroup, unit and all");
-	if (cgroup && !*cgroup)
-		return error_invalid(error, "target.cgroup",
-				     "target.cgroup is empty; the root cgroup is \"/\"");
-	if (cgroup) {
-		target->kind = TARGET_CGROUP;
-		return cgroup_open(cgroup, &target->cgroup, error);
-	}
-	if (user)
-		return target_set_user(target, caller, (uint32_t)uid, error);
-	target->kind = all ? TARGET_ALL : pids ? TARGET_PROCESSES : TARGET_THREADS;
-	return all ? 0 : read_tasks(&parameters, pids ? "pids" : "tids", caller, target, error);
-}
 
 static void on_cancelled(struct call *call, void *userdata)
 {
@@ -121,10 +64,7 @@ int profiler_dump(struct call *call, const struct parameters *parameters, struct
 {
 	static const struct call_callbacks callbacks = { on_cancelled, on_drained };
 	const struct peer *peer = call_peer(call);
-	const struct viewer credentials = { .uid = peer->uid,
-					    .gid = peer->gid,
-					    .privileged = peer->privileged };
-	AUTO(caller_deinit) struct caller caller = caller_find(credentials, (uint32_t)peer->pid, peer->pidfd);
+	struct viewer viewer;
 	AUTO(target_deinit) struct target target = { 0 };
 	AUTO(free) struct served_dump *served = calloc(1, sizeof(*served));
 	char description[TARGET_DESCRIPTION_BYTES];
@@ -135,21 +75,27 @@ int profiler_dump(struct call *call, const struct parameters *parameters, struct
 	if (parameters_float(parameters, "lastSeconds", MIN_SECONDS, MAX_SECONDS, &seconds, error) < 0)
 		return -EINVAL;
 
+	int r = target_parameter_read(parameters, peer, TASKS_PAST, &target, &viewer, error);
+	if (r < 0)
+		return r;
+
 	const struct dump_request request = {
-		.viewer = caller.viewer,
+		.viewer = viewer,
 		.target = &target,
 		.last_ns = (uint64_t)(seconds * NS_PER_SECOND),
 		.kernel_frames = peer->privileged || config_current()->access.ordinary_kernel_frames,
 		.changed = on_changed,
 		.userdata = served
 	};
-	int r = read_target(parameters, &caller, &target, error)
-			?: dump_new(history, &request, &served->dump, error);
+	r = dump_new(history, &request, &served->dump, error);
 	if (r < 0)
 		return r;
 
 	target_describe(&target, description);
-	audit_access(peer, &(struct audit_access){ .action = AUDIT_DUMP, .target = &target, .target_text = description, .kind = "wall" });
+	audit_access(peer, &(struct audit_access){ .action = AUDIT_DUMP,
+						   .target = &target,
+						   .target_text = description,
+						   .kind = "wall" });
 	connection_spend(call_connection(call), COST_NS);
 	served->call = call;
 	call_keep(call, &callbacks, MOVE(served));

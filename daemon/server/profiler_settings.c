@@ -2,10 +2,9 @@
 
 #include "base/clock.h"
 #include "config.h"
-#include "pmu/cgroup.h"
 #include "server/profiler_buffers.h"
 #include "server/profiler_spe.h"
-#include "session/targets.h"
+#include "server/target_parameter.h"
 #include "session/timebases.h"
 
 #define DEFAULT_FREQUENCY 99
@@ -23,78 +22,6 @@ enum content_index {
 	CONTENT_INDEX_USER_STACK
 };
 
-static int read_tasks(const struct parameters *parameters, const char *name, const struct caller *caller,
-		      struct target *target, struct error *error)
-{
-	AUTO(free) int64_t *ids = NULL;
-	size_t count = 0;
-
-	int r = parameters_integers(parameters, name, INTEGER_RANGE(1, INT32_MAX), TARGET_MAX_TASKS, &ids,
-				    &count, error);
-	for (size_t i = 0; r >= 0 && i < count; i++)
-		r = target_add_task(target, caller, (uint32_t)ids[i], error);
-	return r;
-}
-
-static int read_target(const struct parameters *call, const struct caller *caller, struct target *target,
-		       struct error *error)
-{
-	struct parameters parameters;
-	const char *cgroup = NULL;
-	bool all = false;
-	int64_t uid = 0;
-
-	if (parameters_require(call, "target", error) < 0 ||
-	    parameters_object(call, "target",
-			      PARAMETER_NAMES("pids", "tids", "uid", "cgroup", "unit", "all", "afterExec"),
-			      &parameters, error) < 0 ||
-	    parameters_string(&parameters, "cgroup", CGROUP_PATH_MAX_BYTES, &cgroup, error) < 0 ||
-	    parameters_bool(&parameters, "all", &all, error) < 0 ||
-	    parameters_bool(&parameters, "afterExec", &target->after_exec, error) < 0 ||
-	    parameters_integer(&parameters, "uid", INTEGER_RANGE(0, UINT32_MAX - 1), &uid, error) < 0)
-		return -EINVAL;
-
-	const bool pids = parameters_has(&parameters, "pids");
-	const bool tids = parameters_has(&parameters, "tids");
-	const bool user = parameters_has(&parameters, "uid");
-	if (pids + tids + user + (cgroup != NULL) + all != 1)
-		return error_invalid(error, "target",
-				     "target needs exactly one of pids, tids, uid, cgroup, unit and all");
-	if (target->after_exec && !pids)
-		return error_invalid(error, "target.afterExec", "target.afterExec goes only with pids");
-
-	if (cgroup && !*cgroup)
-		return error_invalid(error, "target.cgroup",
-				     "target.cgroup is empty; the root cgroup is \"/\"");
-	if (cgroup) {
-		target->kind = TARGET_CGROUP;
-		return cgroup_open(cgroup, &target->cgroup, error);
-	}
-	if (user)
-		return target_set_user(target, caller, (uint32_t)uid, error);
-	target->kind = all ? TARGET_ALL : pids ? TARGET_PROCESSES : TARGET_THREADS;
-	return all ? 0 : read_tasks(&parameters, pids ? "pids" : "tids", caller, target, error);
-}
-
-int profiler_read_target(const struct parameters *parameters, const struct peer *peer,
-			 struct target *ret_target, struct viewer *ret_viewer, struct error *error)
-{
-	const struct viewer credentials = { .uid = peer->uid,
-					    .gid = peer->gid,
-					    .privileged = peer->privileged };
-	AUTO(caller_deinit) struct caller caller = caller_find(credentials, (uint32_t)peer->pid, peer->pidfd);
-	struct target target = { 0 };
-
-	int r = read_target(parameters, &caller, &target, error);
-	if (r < 0) {
-		target_deinit(&target);
-		return r;
-	}
-	*ret_target = target;
-	*ret_viewer = caller.viewer;
-	return 0;
-}
-
 /* The target comes last, so that nothing is pinned for a call that is wrong anyway. */
 static int read_common(const struct parameters *parameters, const struct peer *peer,
 		       struct session_settings settings, struct session_settings *ret, struct error *error)
@@ -109,7 +36,8 @@ static int read_common(const struct parameters *parameters, const struct peer *p
 		return error_invalid(error, "suspend",
 				     "suspend is for wall profiles: a CPU or event profile stops nothing");
 
-	int r = profiler_read_target(parameters, peer, &settings.target, &settings.viewer, error);
+	int r = target_parameter_read(parameters, peer, TASKS_ALIVE, &settings.target, &settings.viewer,
+				      error);
 	if (r < 0)
 		return r;
 

@@ -18,7 +18,3 @@ int profiler_read_snapshot(const struct parameters *parameters, const struct pee
 
 /* The parameter periodNs, with the results of a reader of server/parameters.h. */
 int profiler_read_period(const struct parameters *parameters, uint64_t *ret_period_ns, struct error *error);
-
-/* Reads and pins the parameter "target", and finds what the caller may see. */
-int profiler_read_target(const struct parameters *parameters, const struct peer *peer,
-			 struct target *ret_target, struct viewer *ret_viewer, struct error *error);

@@ -26,9 +26,6 @@ static void print_help(void)
 
 static int run(struct invocation *invocation)
 {
-	AUTO(link_close) struct link link = { 0 };
-	struct perfmon_error *error = NULL;
-	const char *reply = NULL;
 	bool json = false;
 
 	int status = arguments_parse_json(invocation, 1, &json);
@@ -41,15 +38,10 @@ static int run(struct invocation *invocation)
 	AUTO(free) char *parameters = json_dumps(object, JSON_COMPACT);
 	if (!parameters)
 		return cli_fail("out of memory");
-
-	if (link_open(&link, invocation) != EXIT_SUCCESS)
-		return EXIT_FAILURE;
-	if (perfmon_client_call(link.client, "io.perfmond.sources.ListEvents", parameters, &reply, &error) <
-	    0)
-		return cli_fail_in_library(error);
-	if (json)
-		return cli_print_reply(reply, NULL);
-	return cli_print_reply(reply, filtered ? view_events : view_events_briefly);
+	return link_show_call(invocation, "io.perfmond.sources.ListEvents", parameters,
+			      json       ? NULL
+			      : filtered ? view_events
+					 : view_events_briefly);
 }
 
 const struct subcommand subcommand_events = {

@@ -124,3 +124,17 @@ void link_close(struct link *link)
 		end_private(link->private_pid);
 	*link = (struct link){ 0 };
 }
+
+int link_show_call(const struct invocation *invocation, const char *method, const char *parameters,
+		   void (*view)(struct buffer *out, const json_t *reply, const struct text_style *style))
+{
+	AUTO(link_close) struct link link = { 0 };
+	struct perfmon_error *error = NULL;
+	const char *reply = NULL;
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
+	if (perfmon_client_call(link.client, method, parameters, &reply, &error) < 0)
+		return cli_fail_in_library(error);
+	return cli_print_reply(reply, view);
+}

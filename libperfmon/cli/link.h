@@ -19,3 +19,7 @@ int link_open(struct link *link, const struct invocation *invocation);
 
 void link_close(struct link *link);
 DEFINE_AUTO_VALUE(struct link, link_close)
+
+/* Makes one call on a link of its own, and prints the reply as cli_print_reply() does. */
+int link_show_call(const struct invocation *invocation, const char *method, const char *parameters,
+		   void (*view)(struct buffer *out, const json_t *reply, const struct text_style *style));

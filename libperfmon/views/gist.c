@@ -35,9 +35,25 @@ bool gist_is_c_library(const char *module_name)
 	return gist_matches(module_name, c_libraries);
 }
 
+enum trait {
+	TRAITS_KNOWN = 1 << 0,
+	TRAIT_START_UP = 1 << 1,
+	TRAIT_C_LIBRARY = 1 << 2,
+	TRAIT_KERNEL_ENTRY = 1 << 3,
+	TRAIT_SCHEDULER = 1 << 4,
+	TRAIT_PYTHON = 1 << 5,
+	TRAIT_INTERPRETER = 1 << 6,
+};
+
+struct gist_frame {
+	uint32_t word; /* plus one, or 0 */
+	uint32_t traits;
+};
+
 /* A stretch of a stack, root first. */
 struct frames {
 	const struct profile *profile;
+	struct gist_frame *known;
 	const uint32_t *indices;
 	size_t count;
 };
@@ -59,9 +75,26 @@ static const char *module_at(struct frames frames, size_t index)
 	return module == PROFILE_NONE ? "" : profile_module_name(frames.profile, module);
 }
 
-static bool in_c_library(struct frames frames, size_t index)
+static uint32_t find_traits(const char *label, const char *module, bool is_kernel)
 {
-	return gist_is_c_library(module_at(frames, index));
+	uint32_t traits = TRAITS_KNOWN | (gist_matches(label, start_up) ? TRAIT_START_UP : 0);
+
+	if (is_kernel)
+		return traits | (gist_matches(label, kernel_entries) ? TRAIT_KERNEL_ENTRY : 0) |
+		       (gist_matches(label, scheduler) ? TRAIT_SCHEDULER : 0);
+	return traits | (gist_is_c_library(module) ? TRAIT_C_LIBRARY : 0) |
+	       (strcmp(module, PROFILE_PYTHON_MODULE) == 0 ? TRAIT_PYTHON : 0) |
+	       (text_is_python_interpreter(module) ? TRAIT_INTERPRETER : 0);
+}
+
+static bool has_trait(struct frames frames, size_t index, enum trait trait)
+{
+	struct gist_frame *known = &frames.known[frames.indices[index]];
+
+	if (!known->traits)
+		known->traits = find_traits(label_at(frames, index), module_at(frames, index),
+					    frame_at(frames, index)->kernel);
+	return known->traits & trait;
 }
 
 static struct frames without_start_up(struct frames frames)
@@ -70,54 +103,59 @@ static struct frames without_start_up(struct frames frames)
 	size_t skipped = frames.count > 2 && strncmp(label_at(frames, 1), "__libc_start_", 13) == 0;
 
 	while (skipped + 1 < frames.count &&
-	       (gist_matches(label_at(frames, skipped), start_up) ||
-		(!frame_at(frames, skipped)->named && in_c_library(frames, skipped))))
+	       (has_trait(frames, skipped, TRAIT_START_UP) ||
+		(!frame_at(frames, skipped)->named && has_trait(frames, skipped, TRAIT_C_LIBRARY))))
 		skipped++;
-	return (struct frames){ frames.profile, frames.indices + skipped, frames.count - skipped };
+	return (struct frames){ frames.profile, frames.known, frames.indices + skipped,
+				frames.count - skipped };
 }
 
 /* In a stack with Python frames, the interpreter's own say nothing more. Returns how many are left. */
-static size_t drop_interpreter(const struct profile *profile, uint32_t *indices, size_t count)
+static size_t drop_interpreter(const struct gist *gist, uint32_t *indices, size_t count)
 {
-	const struct frames frames = { profile, indices, count };
+	const struct frames frames = { gist->profile, gist->frames, indices, count };
 	size_t first = 0;
 	size_t kept = 0;
 
-	while (first < count && strcmp(module_at(frames, first), PROFILE_PYTHON_MODULE) != 0)
+	while (first < count && !has_trait(frames, first, TRAIT_PYTHON))
 		first++;
 	if (first == count)
 		return count;
 
 	for (size_t i = 0; i < count; i++)
-		if (!text_is_python_interpreter(module_at(frames, i)))
+		if (!has_trait(frames, i, TRAIT_INTERPRETER))
 			indices[kept++] = indices[i];
 	return kept;
 }
 
 static struct frames without_library_insides(struct frames frames)
 {
-	while (frames.count > 1 && in_c_library(frames, frames.count - 1) &&
-	       in_c_library(frames, frames.count - 2))
+	while (frames.count > 1 && has_trait(frames, frames.count - 1, TRAIT_C_LIBRARY) &&
+	       has_trait(frames, frames.count - 2, TRAIT_C_LIBRARY))
 		frames.count--;
 	return frames;
 }
 
 static struct frames without_scheduler(struct frames frames)
 {
-	while (frames.count > 1 && gist_matches(label_at(frames, frames.count - 1), scheduler))
+	while (frames.count > 1 && has_trait(frames, frames.count - 1, TRAIT_SCHEDULER))
 		frames.count--;
 	return frames;
 }
 
-/* Adds the word in `scratch`. If it is among the last `cycle` steps, the recursion since is dropped. */
-static int add_step(struct gist *gist, size_t cycle)
+/* Takes the word in `scratch`. */
+static int take_word(struct gist *gist, uint32_t *ret)
 {
-	uint32_t word = 0;
-
 	if (!buffer_text(&gist->scratch) ||
-	    interner_add(&gist->words, gist->scratch.data, gist->scratch.size, &word) < 0)
+	    interner_add(&gist->words, gist->scratch.data, gist->scratch.size, ret) < 0)
 		return -ENOMEM;
 	buffer_clear(&gist->scratch);
+	return 0;
+}
+
+/* If the word is among the last `cycle` steps, the recursion since is dropped. */
+static int add_step(struct gist *gist, uint32_t word, size_t cycle)
+{
 	for (size_t back = 0; back < cycle && back < gist->steps.count; back++)
 		if (gist->steps.items[gist->steps.count - 1 - back] == word) {
 			gist->steps.count -= back;
@@ -126,10 +164,17 @@ static int add_step(struct gist *gist, size_t cycle)
 	return VECTOR_PUSH(&gist->steps, word);
 }
 
+static int add_scratch(struct gist *gist)
+{
+	uint32_t word = 0;
+
+	return take_word(gist, &word) ?: add_step(gist, word, 1);
+}
+
 static int add_word(struct gist *gist, const char *word)
 {
 	buffer_append_text(&gist->scratch, word);
-	return add_step(gist, 1);
+	return add_scratch(gist);
 }
 
 /* Empties the brackets of a long C++ or Rust name. */
@@ -150,21 +195,37 @@ static void append_short_name(struct buffer *out, const char *name)
 	}
 }
 
+static int find_word(struct gist *gist, struct frames frames, size_t index, uint32_t *ret)
+{
+	const struct profile_frame *frame = frame_at(frames, index);
+	struct gist_frame *known = &frames.known[frames.indices[index]];
+
+	if (known->word) {
+		*ret = known->word - 1;
+		return 0;
+	}
+	if (frame->named || frame->module == PROFILE_NONE)
+		append_short_name(&gist->scratch, label_at(frames, index));
+	else
+		buffer_printf(&gist->scratch, "(%s)", module_at(frames, index));
+
+	int r = take_word(gist, ret);
+	known->word = r < 0 ? 0 : *ret + 1;
+	return r;
+}
+
 static int add_frames(struct gist *gist, struct frames frames)
 {
 	for (size_t i = 0; i < frames.count; i++) {
 		const struct profile_frame *frame = frame_at(frames, i);
+		uint32_t word = 0;
 
 		/* On the way, a frame without a name tells only that the stack enters its file. */
 		if (!frame->named && i > 0 && i + 1 < frames.count &&
 		    frame->module == frame_at(frames, i - 1)->module)
 			continue;
-		if (frame->named || frame->module == PROFILE_NONE)
-			append_short_name(&gist->scratch, label_at(frames, i));
-		else
-			buffer_printf(&gist->scratch, "(%s)",
-				      profile_module_name(gist->profile, frame->module));
-		if (add_step(gist, frame->named ? LONGEST_CYCLE : 1) < 0)
+		if (find_word(gist, frames, i, &word) < 0 ||
+		    add_step(gist, word, frame->named ? LONGEST_CYCLE : 1) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -178,26 +239,26 @@ static int add_kernel_step(struct gist *gist, struct frames kernel, enum profile
 	if (state == PROFILE_BLOCKED)
 		index = without_scheduler(kernel).count - 1;
 	else
-		while (index + 1 < kernel.count && gist_matches(label_at(kernel, index), kernel_entries))
+		while (index + 1 < kernel.count && has_trait(kernel, index, TRAIT_KERNEL_ENTRY))
 			index++;
 
 	const char *name = label_at(kernel, index);
 	const char *system_call = strncmp(name, "__", 2) == 0 ? strstr(name, "_sys_") : NULL;
 	buffer_printf(&gist->scratch, "[%s]", system_call ? system_call + 1 : name);
-	return add_step(gist, 1);
+	return add_scratch(gist);
 }
 
-int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
+static int work_out(struct gist *gist, int32_t stack, enum profile_state state)
 {
 	uint32_t indices[PROFILE_MAX_STACK_DEPTH];
-	struct frames all = { gist->profile, indices,
-			      drop_interpreter(gist->profile, indices,
+	struct frames all = { gist->profile, gist->frames, indices,
+			      drop_interpreter(gist, indices,
 					       profile_stack_frames(gist->profile, stack, indices)) };
-	struct frames user = { gist->profile, indices, 0 };
+	struct frames user = { gist->profile, gist->frames, indices, 0 };
 
 	while (user.count < all.count && !frame_at(all, user.count)->kernel)
 		user.count++;
-	struct frames kernel = { gist->profile, indices + user.count, all.count - user.count };
+	struct frames kernel = { gist->profile, gist->frames, indices + user.count, all.count - user.count };
 
 	gist->steps.count = 0;
 	gist->ends_in_kernel = user.count > 0 && kernel.count > 0 && state != PROFILE_RUNNABLE;
@@ -215,11 +276,43 @@ int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
 	return add_kernel_step(gist, kernel, state);
 }
 
+/* A run of `known_steps` is the number of steps, whether they end in the kernel, and then the steps. */
+#define RUN_HEAD 2
+
+int gist_of_stack(struct gist *gist, int32_t stack, enum profile_state state)
+{
+	gist->frames = gist->frames ?: calloc(gist->profile->frames.count + 1, sizeof(*gist->frames));
+	struct id_map_entry *entry = id_map_ensure(&gist->known, (uint64_t)state << 32 | (uint32_t)stack);
+	if (!gist->frames || !entry)
+		return -ENOMEM;
+
+	if (entry->number) {
+		const uint32_t *steps = &gist->known_steps.items[entry->number];
+
+		/* `steps` has had room for these before. */
+		gist->steps.count = steps[-RUN_HEAD];
+		gist->ends_in_kernel = steps[1 - RUN_HEAD];
+		for (size_t i = 0; i < gist->steps.count; i++)
+			gist->steps.items[i] = steps[i];
+		return 0;
+	}
+
+	if (work_out(gist, stack, state) < 0 ||
+	    VECTOR_RESERVE(&gist->known_steps, RUN_HEAD + gist->steps.count) < 0)
+		return -ENOMEM;
+	gist->known_steps.items[gist->known_steps.count++] = (uint32_t)gist->steps.count;
+	gist->known_steps.items[gist->known_steps.count++] = gist->ends_in_kernel;
+	entry->number = gist->known_steps.count;
+	VECTOR_FOREACH(step, &gist->steps)
+		gist->known_steps.items[gist->known_steps.count++] = *step;
+	return 0;
+}
+
 int gist_end_with(struct gist *gist, const char *words)
 {
 	gist_drop_kernel_step(gist);
 	buffer_printf(&gist->scratch, "[%s]", words);
-	return add_step(gist, 1);
+	return add_scratch(gist);
 }
 
 void gist_drop_kernel_step(struct gist *gist)
@@ -233,4 +326,7 @@ void gist_deinit(struct gist *gist)
 	interner_deinit(&gist->words);
 	VECTOR_DEINIT(&gist->steps);
 	buffer_deinit(&gist->scratch);
+	free(MOVE(gist->frames));
+	id_map_deinit(&gist->known);
+	VECTOR_DEINIT(&gist->known_steps);
 }

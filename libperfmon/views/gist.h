@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/id_map.h"
 #include "profile/profile.h"
 
 /* A zeroed one with its profile set is ready. */
@@ -13,6 +14,11 @@ struct gist {
 	VECTOR(uint32_t) steps; /* of the last stack, as indices of `words`, root first */
 	bool ends_in_kernel;    /* the last step sums up the kernel's part of a user stack */
 	struct buffer scratch;
+
+	/* Matching names is slow, and many threads have the same stacks, so the answers are kept. */
+	struct gist_frame *frames; /* one for each of the profile's, which must not grow meanwhile */
+	struct id_map known;       /* from a stack and a state to a run of `known_steps` */
+	VECTOR(uint32_t) known_steps;
 };
 
 /* Replaces the steps. Returns 0 or -ENOMEM. */

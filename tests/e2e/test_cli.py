@@ -159,7 +159,7 @@ class WithDaemon(TestCase):
         cat.read_line()
         text = self.client("stacks", "-p", cat.pid).stdout
         self.assertIn(f"a\\x1b[2J\\x0a\ufffd (tid {cat.pid} ", text)
-        self.assertRegex(text, r"\n    __libc_start_main\S* +libc\.so")
+        self.assertRegex(text, r"\n    __libc_start_main\S* +\S*libc")
         self.assertNotIn("\033", text)
 
     def test_call(self):

@@ -175,7 +175,7 @@ class Deadlocks(WithDaemon):
         text = self.client("stacks", "-p", queue.pid).stdout
         self.assertRegex(text, r"\Ahang \(tid \d+\) holds up 4 threads. It is blocked for .* in read on pipe:")
         self.assertRegex(text, r"\n  waiter .4: blocked for up to .* on mutex normal, held by hang ")
-        self.assertEqual(text.count("pthread_mutex_lock"), 1, text)
+        self.assertEqual(text.count("    pthread_mutex_lock "), 1, text)
 
 
 class LiveProgram(WithDaemon):

@@ -72,6 +72,15 @@ static void worker_is_confined(void **state)
 	assert_null(strstr(text, "Uid:\t0\t"));
 }
 
+/* Counts from the leaf, and passes over inlined frames. */
+static const char *function_of(const json_t *frames, size_t depth)
+{
+	for (size_t i = 0; i < json_array_size(frames); i++)
+		if (!json_is_true(json_object_get(json_array_get(frames, i), "inlined")) && depth-- == 0)
+			return json_string_value(json_object_get(json_array_get(frames, i), "function"));
+	return "";
+}
+
 static void snapshot_names_a_real_stack(void **state)
 {
 	static const char kallsyms[] = "ffff1000 T schedule\nffff2000 t __bpf_trace_sched_switch\nffff3000 T "
@@ -103,9 +112,9 @@ static void snapshot_names_a_real_stack(void **state)
 					     "{s:s,s:o,s:b}", "state", &states[index], "frames",
 					     &frames[index], "truncated", &truncated[index]),
 				 0);
-		json_unpack(frames[index], "[{s:s}]", "function", &leaves[index]);
+		leaves[index] = function_of(frames[index], 0);
 	}
-	json_unpack(json_array_get(frames[0], 2), "{s:s}", "function", &caller);
+	caller = function_of(frames[0], 2);
 	json_unpack(json_array_get(frames[0], json_array_size(frames[0]) - 1), "{s:s}", "function", &root);
 	assert_string_equal(states[0], "blocked");
 	assert_string_equal(leaves[0], "schedule");
@@ -221,7 +230,8 @@ static void lives_are_bounded(void **state)
 	driver_flush(driver, 0, 1000);
 	driver_expect(driver, "times",
 		      "{'thread':[1,2,2],'timeNs':[600,730,900],'runningNs':[0,0,70],'runnableNs':[0,0,0]}");
-	driver_expect(driver, "spans", "{'thread':[1,2],'startNs':[600,900],'state':[3,3],'stack':[-3,-3],'wait':[-1,-1]}");
+	driver_expect(driver, "spans",
+		      "{'thread':[1,2],'startNs':[600,900],'state':[3,3],'stack':[-3,-3],'wait':[-1,-1]}");
 }
 
 static void successor_numbers_on_and_sessions_stay_apart(void **state)
@@ -242,7 +252,8 @@ static void successor_numbers_on_and_sessions_stay_apart(void **state)
 	driver_flush(driver, 63, 200);
 	driver_expect(driver, "frames", "[{'function':10,'module':20}]");
 	driver_expect(driver, "stacks", "{'parent':[-1],'frame':[30]}");
-	driver_expect(driver, "spans", "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40],'wait':[-1,0]}");
+	driver_expect(driver, "spans",
+		      "{'thread':[59,60],'startNs':[20,50],'state':[3,2],'stack':[-3,40],'wait':[-1,0]}");
 	assert_memory_equal(&driver->output.tables, (&(struct table_sizes){ 11, 21, 31, 41, 51, 61, 1, 0 }),
 			    sizeof(struct table_sizes));
 
