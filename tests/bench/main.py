@@ -64,14 +64,6 @@ ENTRIES = {
     "history-cost": Entry(history.measure_cost, pinned=False, long=True),
     "history-memory": Entry(history.measure_memory, pinned=False, long=True),
     "load": Entry(load.measure, pinned=False, long=True),
-    "page": page.measure,
-    "spe-decoder": spe.measure_decoder,
-    "spe-report": spe.measure_report,
-    "steady-pass": steady_pass.measure,
-    "unwinding": unwinding.measure,
-    "history-cost": history.measure_cost,
-    "history-memory": history.measure_memory,
-    "load": load.measure,
 }
 
 
