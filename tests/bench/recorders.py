@@ -44,8 +44,10 @@ def perf_record(path, frequency, call_graph):
 @contextlib.contextmanager
 def perf(case, pid, frequency, call_graph):
     path = case.new_path(".data")
-    process = case.start(*perf_record(path, frequency, call_graph), "-p", pid)
-    wait_until(lambda: path.exists() and path.stat().st_size, "perf to record")
+    process = case.start(*perf_record(path, frequency, call_graph), "-p", pid, "--control", "fd:0,1")
+    # It answers only once it is recording.
+    process.popen.stdin.write(b"ping\n")
+    case.assertEqual(process.read_line(), "ack", process.log)
     yield process
     process.send_signal(signal.SIGINT)
     process.wait()

@@ -31,8 +31,12 @@ def record(case, amount, unit, *options):
     case.start_daemon()
     path = case.new_path(".perfmon")
     run, cost = run_client(case, "record", "-o", path, *options)
+    profile = case.load(path)
+    if "--" in options:
+        # A command is the client's child, so its time came with the client's.
+        cost.clients -= sum(row["seconds"]["running"] for row in profile.threads) * 1e9
     case.usage = Usage(amount, unit, cost.total, run.peak_bytes)
-    return case.load(path), [
+    return profile, [
         Row(f"CPU and peak memory, {amount} {unit}", f"{cost.total / 1e6:.0f} ms, {run.peak_bytes / MIB:.0f} MiB"),
         cost.row("ms", 1e6)]
 
