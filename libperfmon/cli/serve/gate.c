@@ -25,11 +25,13 @@ static bool parse_address(const char *text, bool needs_port, struct gate *gate)
 
 	memcpy(host, text + is_v6, length);
 	if (is_v6) {
-		gate->address.v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port) };
+		gate->address.v6 =
+			(struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port) };
 		return inet_pton(AF_INET6, host, &gate->address.v6.sin6_addr) == 1;
 	}
 	gate->address.v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons((uint16_t)port) };
-	return inet_pton(AF_INET, strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host, &gate->address.v4.sin_addr) == 1;
+	return inet_pton(AF_INET, strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host,
+			 &gate->address.v4.sin_addr) == 1;
 }
 
 bool gate_set_address(struct gate *gate, const char *text)
@@ -58,7 +60,8 @@ int gate_read_token(struct gate *gate, const char *path)
 	for (size_t i = 0; i < text.size; i++)
 		valid &= text.data[i] > ' ' && text.data[i] <= '~';
 	if (!valid)
-		return cli_fail("%s must hold one word of %d to %d ASCII characters; try: head -c 24 /dev/urandom | base64",
+		return cli_fail("%s must hold one word of %d to %d ASCII characters; try: head -c 24 "
+				"/dev/urandom | base64",
 				path, GATE_MIN_TOKEN_BYTES, GATE_MAX_TOKEN_BYTES);
 
 	memset(gate->token, 0, sizeof(gate->token));
@@ -78,8 +81,10 @@ int gate_listen(const struct gate *gate, int *ret_fd)
 
 	inet_ntop(family, is_v6 ? (const void *)&bound.v6.sin6_addr : &bound.v4.sin_addr, host, sizeof(host));
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-	    bind(fd, &bound.any, size) < 0 || listen(fd, SOMAXCONN) < 0 || getsockname(fd, &bound.any, &size) < 0)
-		return cli_fail("cannot listen on %s: %s; choose another address or port with --listen", host, strerror(errno));
+	    bind(fd, &bound.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, &bound.any, &size) < 0)
+		return cli_fail("cannot listen on %s: %s; choose another address or port with --listen", host,
+				strerror(errno));
 
 	cli_note("listening on http://%s%s%s:%u", is_v6 ? "[" : "", host, is_v6 ? "]" : "",
 		 ntohs(is_v6 ? bound.v6.sin6_port : bound.v4.sin_port));
@@ -92,7 +97,8 @@ bool gate_admits_host(const struct gate *gate, const char *host)
 {
 	struct gate named = { 0 };
 
-	return !gate_is_loopback(gate) || (host && parse_address(host, false, &named) && gate_is_loopback(&named));
+	return !gate_is_loopback(gate) ||
+	       (host && parse_address(host, false, &named) && gate_is_loopback(&named));
 }
 
 /* The time that it takes depends on neither the token's bytes nor its length. */
@@ -111,7 +117,8 @@ bool gate_admits_authorization(const struct gate *gate, const char *authorizatio
 	if (length > sizeof(offered))
 		return false;
 
-	memcpy(offered, word, length);
+	for (size_t i = 0; i < length; i++)
+		offered[i] = word[i];
 	for (size_t i = 0; i < sizeof(offered); i++)
 		difference |= (uint8_t)(offered[i] ^ gate->token[i]);
 	return difference == 0;
