@@ -303,15 +303,24 @@ static int compare_group_parts(const void *left, const void *right)
 	return compare_u64(a->part.evidence.first, b->part.evidence.first);
 }
 
-static int weigh_part(const struct account *account, const struct group_part *merged,
+/* `newest` has, for each stack, the number of weights up to its last one. */
+static int weigh_part(const struct account *account, const struct group_part *merged, size_t *newest,
 		      struct account_weights *weights)
 {
 	for (size_t i = 0; i < merged->part.evidence.count; i++) {
 		struct account_weight weight = { .group = merged->group, .state = merged->state };
 
 		weight.amount = account_part_stack(account, &merged->part, i, &weight.stack);
-		if (weight.amount > 0 && VECTOR_PUSH(weights, weight) < 0)
-			return -ENOMEM;
+		size_t *number = &newest[weight.stack - PROFILE_STACK_UNSAMPLED];
+		struct account_weight *known = *number ? &weights->items[*number - 1] : NULL;
+
+		if (known && known->group == weight.group && known->state == weight.state) {
+			known->amount = saturating_add(known->amount, weight.amount);
+		} else if (weight.amount > 0) {
+			if (VECTOR_PUSH(weights, weight) < 0)
+				return -ENOMEM;
+			*number = weights->count;
+		}
 	}
 	return 0;
 }
@@ -320,9 +329,14 @@ int account_weigh(const struct account *account, const uint32_t *groups, struct 
 {
 	AUTO(free)
 	struct group_part *parts = calloc(account->thread_count * PROFILE_LIVE_STATES + 1, sizeof(*parts));
+	int32_t last_stack = 0;
 	size_t count = 0;
 
-	if (!parts)
+	VECTOR_FOREACH(share, &account->shares)
+		last_stack = share->stack > last_stack ? share->stack : last_stack;
+	AUTO(free)
+	size_t *newest = calloc((size_t)last_stack + 1 + -PROFILE_STACK_UNSAMPLED, sizeof(*newest));
+	if (!parts || !newest)
 		return -ENOMEM;
 	for (size_t thread = 0; thread < account->thread_count; thread++)
 		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++) {
@@ -338,7 +352,7 @@ int account_weigh(const struct account *account, const uint32_t *groups, struct 
 		if (i + 1 < count && compare_group_parts(&parts[i], &parts[i + 1]) == 0)
 			parts[i + 1].part.amount =
 				saturating_add(parts[i + 1].part.amount, parts[i].part.amount);
-		else if (weigh_part(account, &parts[i], weights) < 0)
+		else if (weigh_part(account, &parts[i], newest, weights) < 0)
 			return -ENOMEM;
 	}
 	return 0;

@@ -82,7 +82,8 @@ uint64_t account_part_stack(const struct account *account, const struct account_
 
 /*
  * Appends the weighted stacks of groups of threads, in the order of the groups. `groups` has an entry for
- * each thread, PROFILE_NONE to leave it out. A stack may occur more than once. Returns 0 or -ENOMEM.
+ * each thread, PROFILE_NONE to leave it out. A stack occurs once for a group and a state. Returns 0 or
+ * -ENOMEM.
  */
 int account_weigh(const struct account *account, const uint32_t *groups, struct account_weights *weights);
 

@@ -67,8 +67,14 @@ class WithDaemon(TestCase):
 
     def start_recording_client(self, *target):
         client = self.start_client("record", *target)
-        wait_until(lambda: any(path.stat().st_size for path in self.folder.glob("*.partial-*")), "the header")
+        wait_until(self.has_header, "the header")
         return client
+
+    def has_header(self):
+        try:
+            return any(path.stat().st_size for path in self.folder.glob("*.partial-*"))
+        except FileNotFoundError:  # The client first tries whether it can write there.
+            return False
 
     def files(self):
         return sorted(path.name for path in self.folder.iterdir() if path != self.daemon.socket)

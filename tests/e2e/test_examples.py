@@ -19,7 +19,7 @@ class Quickstart(TestCase):
         self.assertRegex(text, r"(?m)^quality: ")
 
     def test_it_profiles_a_command_and_keeps_its_status(self):
-        self.assertRegex(self.quickstart("sh", "-c", "sleep 0.2; exit 3", status=3), r"(?m)^sleep ")
+        self.assertRegex(self.quickstart("sh", "-c", "sleep 0.2; exit 3", status=3), r"\(sleep\) > nanosleep")
 
 
 class Examples(TestCase):
