@@ -34,7 +34,8 @@ static char *trim(char *text)
 
 static int refuse_unknown(const char *kind, const struct spelling *spelling, struct error *error)
 {
-	char remedy[sizeof(error->remedy)] = "perfmond --check-config --config /dev/null lists those that exist";
+	char remedy[sizeof(error->remedy)] =
+		"perfmond --check-config --config /dev/null lists those that exist";
 
 	if (spelling->nearest)
 		snprintf(remedy, sizeof(remedy), "did you mean %s?", spelling->nearest);
@@ -154,7 +155,8 @@ static int parse(const char *path, char *text, struct config *ret, struct error 
 		return refuse(error, "write Key=value, or start the line with #",
 			      "%s:%d: this is no setting, section header or comment", path, bad_line);
 	if (reading.fault.name)
-		return refuse(error, reading.fault.remedy, "%s:%d: %s", path, reading.line, reading.fault.cause);
+		return refuse(error, reading.fault.remedy, "%s:%d: %s", path, reading.line,
+			      reading.fault.cause);
 
 	*ret = reading.config;
 	return 0;
@@ -221,8 +223,9 @@ int config_file_read(const char *path, struct config *ret, struct error *error)
 			return refuse_unreadable(name, error);
 		size += (size_t)got;
 		if (size > CONFIG_MAX_FILE_BYTES)
-			return refuse(error, "check the path", "%s is larger than %zu MiB, the limit for a configuration",
-				      name, CONFIG_MAX_FILE_BYTES >> 20);
+			return refuse(error, "check the path",
+				      "%s is larger than %zu MiB, the limit for a configuration", name,
+				      CONFIG_MAX_FILE_BYTES >> 20);
 	}
 	return decode(name, bytes, size, ret, error);
 }

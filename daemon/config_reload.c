@@ -77,7 +77,8 @@ static int start_reading(struct config_reload *reload, sd_event *event)
 	if (r < 0)
 		close(ends[0]);
 	else
-		r = sd_event_source_set_io_fd_own(reload->answer, true) ?: thread_start("perfmond-reload", read_and_answer, order, &thread);
+		r = sd_event_source_set_io_fd_own(reload->answer, true)
+			    ?: thread_start("perfmond-reload", read_and_answer, order, &thread);
 	if (r != 0) {
 		close(ends[1]);
 		return r;

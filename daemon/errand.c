@@ -7,8 +7,8 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
-#include "thread.h"
 #include "pulse.h"
+#include "thread.h"
 
 enum helper_state {
 	HELPER_IDLE,

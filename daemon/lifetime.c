@@ -46,7 +46,8 @@ static int block_signal(int number)
 
 static int end_at_signal(struct lifetime *lifetime, int number)
 {
-	return block_signal(number) ?: sd_event_add_signal(lifetime->event, NULL, number, on_signal, lifetime);
+	return block_signal(number)
+		       ?: sd_event_add_signal(lifetime->event, NULL, number, on_signal, lifetime);
 }
 
 int lifetime_init(struct lifetime *lifetime)

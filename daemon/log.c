@@ -93,12 +93,14 @@ static bool send_to_journal(enum log_level level, const struct log_field *fields
 	static const struct sockaddr_un journal = { AF_UNIX, "/run/systemd/journal/socket" };
 	char datagram[MAX_DATAGRAM_BYTES];
 	const char *const last_start = datagram + sizeof(datagram) - LOG_ESCAPED_BYTES - MAX_FIELD_NAME_BYTES;
-	char *end = datagram + snprintf(datagram, sizeof(datagram), "PRIORITY=%d\nSYSLOG_IDENTIFIER=perfmond\n", level);
+	char *end = datagram +
+		    snprintf(datagram, sizeof(datagram), "PRIORITY=%d\nSYSLOG_IDENTIFIER=perfmond\n", level);
 
 	end = add_field(end, "MESSAGE", text);
 	for (; fields && fields->name && end < last_start; fields++)
 		end = add_field(end, fields->name, fields->value);
-	return sendto(journal_fd, datagram, (size_t)(end - datagram), MSG_NOSIGNAL, &journal, sizeof(journal)) >= 0;
+	return sendto(journal_fd, datagram, (size_t)(end - datagram), MSG_NOSIGNAL, &journal,
+		      sizeof(journal)) >= 0;
 }
 
 /* One write, so that threads' lines do not mix. It is no longer than a writable pipe takes at once. */
@@ -109,7 +111,8 @@ static bool write_line(enum log_level level, const char *text)
 	char *end = log_escape(text, stpcpy(line, prefix_of(level)));
 
 	*end++ = '\n';
-	return (!never_waits || poll(&room, 1, 0) > 0) && write(STDERR_FILENO, line, (size_t)(end - line)) >= 0;
+	return (!never_waits || poll(&room, 1, 0) > 0) &&
+	       write(STDERR_FILENO, line, (size_t)(end - line)) >= 0;
 }
 
 static bool deliver(enum log_level level, const struct log_field *fields, const char *text)
@@ -117,8 +120,8 @@ static bool deliver(enum log_level level, const struct log_field *fields, const 
 	return (journal_fd >= 0 && send_to_journal(level, fields, text)) || write_line(level, text);
 }
 
-__attribute__((format(printf, 3, 0)))
-static void submit(enum log_level level, const struct log_field *fields, const char *format, va_list arguments)
+__attribute__((format(printf, 3, 0))) static void submit(enum log_level level, const struct log_field *fields,
+							 const char *format, va_list arguments)
 {
 	char text[LOG_MAX_TEXT_BYTES + 1];
 	const int saved = errno;
@@ -128,7 +131,8 @@ static void submit(enum log_level level, const struct log_field *fields, const c
 
 	const uint64_t dropped = atomic_exchange(&dropped_count, 0);
 	if (dropped > 0) {
-		snprintf(text, sizeof(text), "%" PRIu64 " entries were dropped: the log was not being read", dropped);
+		snprintf(text, sizeof(text), "%" PRIu64 " entries were dropped: the log was not being read",
+			 dropped);
 		dropped_count += deliver(LOG_LEVEL_WARNING, NULL, text) ? 0 : dropped;
 	}
 

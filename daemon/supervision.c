@@ -72,7 +72,8 @@ static int on_ping_due(sd_event_source *source, uint64_t time_us, void *userdata
 
 static int add_sources(struct supervision *supervision, sd_event *event)
 {
-	int r = sd_event_add_time(event, &supervision->showing, CLOCK_MONOTONIC, 0, 0, on_status_due, supervision);
+	int r = sd_event_add_time(event, &supervision->showing, CLOCK_MONOTONIC, 0, 0, on_status_due,
+				  supervision);
 	if (r >= 0)
 		r = sd_event_add_post(event, &supervision->comparing, on_turn_over, supervision);
 	if (r < 0 || sd_watchdog_enabled(false, &supervision->watchdog_us) <= 0)

@@ -104,7 +104,8 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: %s FILE\n", argv[0]);
 		return 2;
 	}
-	if (profile_the_work(argv[1], &error) < 0 || perfmon_recording_open(argv[1], &recording, &error) < 0) {
+	if (profile_the_work(argv[1], &error) < 0 ||
+	    perfmon_recording_open(argv[1], &recording, &error) < 0) {
 		fprintf(stderr, "%s: %s\n", perfmon_error_name(error), perfmon_error_cause(error));
 		perfmon_error_free(error);
 		return 1;

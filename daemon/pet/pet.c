@@ -5,9 +5,9 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "pet/schedule.h"
+#include "pulse.h"
 #include "ring/slots.h"
 #include "thread.h"
-#include "pulse.h"
 
 struct subscriber {
 	struct schedule schedule;

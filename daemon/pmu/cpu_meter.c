@@ -21,8 +21,9 @@ struct sentinel {
 struct cpu_counters {
 	const struct meter_request *request;
 	struct meter_log *log;
-	VECTOR(struct counter_set) sets;   /* these die with their CPU */
-	VECTOR(struct counter_set) shared; /* of a package or a device: the kernel moves them to another CPU */
+	VECTOR(struct counter_set) sets; /* these die with their CPU */
+	VECTOR(struct counter_set)
+	shared; /* of a package or a device: the kernel moves them to another CPU */
 	VECTOR(struct sentinel) sentinels;
 	bool started;
 	unsigned ticks;
@@ -48,8 +49,8 @@ static int read_package(const struct meter_request *request, uint32_t cpu, uint3
 	AUTO(buffer_deinit) struct buffer text = { 0 };
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s/devices/system/cpu/cpu%u/topology/physical_package_id", request->sysfs_root,
-		 cpu);
+	snprintf(path, sizeof(path), "%s/devices/system/cpu/cpu%u/topology/physical_package_id",
+		 request->sysfs_root, cpu);
 	if (buffer_read_file(&text, AT_FDCWD, path, 64) < 0 || !buffer_text(&text))
 		return error_set(error, -ENOENT, METER_ERROR_UNSUPPORTED, "mount sysfs",
 				 "an event is to be read once in each package, but %s is unreadable", path);
@@ -81,7 +82,8 @@ static int open_set(struct cpu_counters *meter, uint32_t cpu, bool shared, bool 
 {
 	const struct meter_request *request = meter->request;
 	const bool in_cgroup = follows_tasks && request->target.kind == TARGET_CGROUP;
-	const struct counter_place place = { .subject = in_cgroup ? COUNT_CGROUP : COUNT_WHOLE_CPU, .cpu = cpu };
+	const struct counter_place place = { .subject = in_cgroup ? COUNT_CGROUP : COUNT_WHOLE_CPU,
+					     .cpu = cpu };
 	bool wanted[EVENT_LIST_MAX] = { false };
 	struct counter_set set;
 
@@ -100,9 +102,10 @@ static int open_set(struct cpu_counters *meter, uint32_t cpu, bool shared, bool 
 	if (r == -ENOENT && in_cgroup && meter->log->refused &&
 	    meter->log->refused->source->kind == SOURCE_SOFTWARE) {
 		meter->log->refused = NULL;
-		return error_set(error, r, METER_ERROR_UNSUPPORTED,
-				 "count per thread, or enable a controller in its parent's cgroup.subtree_control",
-				 "the kernel's perf_event controller does not know the cgroup");
+		return error_set(
+			error, r, METER_ERROR_UNSUPPORTED,
+			"count per thread, or enable a controller in its parent's cgroup.subtree_control",
+			"the kernel's perf_event controller does not know the cgroup");
 	}
 	if (r < 0)
 		return r;
@@ -118,7 +121,8 @@ static int open_set(struct cpu_counters *meter, uint32_t cpu, bool shared, bool 
 static int open_sets(struct cpu_counters *meter, uint32_t cpu, bool shared, struct id_map *covered,
 		     struct error *error)
 {
-	return open_set(meter, cpu, shared, true, covered, error) ?: open_set(meter, cpu, shared, false, covered, error);
+	return open_set(meter, cpu, shared, true, covered, error)
+		       ?: open_set(meter, cpu, shared, false, covered, error);
 }
 
 static void retire_cpu(struct cpu_counters *meter, uint32_t cpu)
@@ -194,7 +198,8 @@ static void follow_hotplug(struct cpu_counters *meter)
 			continue;
 		const bool opened = open_cpu(meter, *cpu, NULL) == 0;
 		meter_note(meter->log, "CPU %u came online while counting, and %s", *cpu,
-			   opened ? "was counted from up to 0.2 s later" : "its counters could not be opened at once");
+			   opened ? "was counted from up to 0.2 s later"
+				  : "its counters could not be opened at once");
 	}
 }
 
@@ -223,14 +228,17 @@ static int check_events(const struct meter_request *request, struct meter_log *l
 		if (!request->privileged || request->split == SPLIT_THREAD)
 			return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED,
 					 "count it as root, in total or per CPU",
-					 "%s counts whole CPUs or packages, and cannot follow a thread", event->name);
+					 "%s counts whole CPUs or packages, and cannot follow a thread",
+					 event->name);
 		if (request->target.kind != TARGET_ALL)
-			meter_note(log, "%.100s cannot follow a task: its value is the whole machine's", event->name);
+			meter_note(log, "%.100s cannot follow a task: its value is the whole machine's",
+				   event->name);
 	}
 	return 0;
 }
 
-static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret, struct error *error)
+static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret,
+		      struct error *error)
 {
 	AUTO(close_meter) struct cpu_counters *meter = calloc(1, sizeof(*meter));
 	AUTO(cpu_list_deinit) struct cpu_list online = { 0 };

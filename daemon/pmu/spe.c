@@ -74,7 +74,8 @@ static const struct source *source_of_cpu(const struct sources *sources, uint32_
 	return NULL;
 }
 
-static int store_fields(const struct spe_request *request, struct spe_event_on_cpu *event, struct error *error)
+static int store_fields(const struct spe_request *request, struct spe_event_on_cpu *event,
+			struct error *error)
 {
 	const struct {
 		const char *name;
@@ -101,9 +102,9 @@ static int store_fields(const struct spe_request *request, struct spe_event_on_c
 					 "%s has no %s, which %s needs", event->source->name, fields[i].name,
 					 fields[i].parameter);
 		if (fields[i].value > field_maximum(known->field))
-			return error_invalid(error, fields[i].parameter, "%s can be at most %" PRIu64 " on %s",
-					     fields[i].parameter, field_maximum(known->field),
-					     event->source->name);
+			return error_invalid(error, fields[i].parameter,
+					     "%s can be at most %" PRIu64 " on %s", fields[i].parameter,
+					     field_maximum(known->field), event->source->name);
 		field_store(known->field, fields[i].value, &event->attr);
 	}
 	return 0;
@@ -151,7 +152,8 @@ int spe_plan_make(struct sources *sources, const struct spe_request *request, co
 				 absence.cause);
 
 	VECTOR_FOREACH(cpu, &(chosen ? cpus : &online)->cpus) {
-		const struct source *source = cpu_list_has(&online, *cpu) ? source_of_cpu(sources, *cpu) : NULL;
+		const struct source *source =
+			cpu_list_has(&online, *cpu) ? source_of_cpu(sources, *cpu) : NULL;
 
 		if (!source && chosen)
 			return error_invalid(error, "spe.cpus", "CPU %u is offline, or has no SPE", *cpu);

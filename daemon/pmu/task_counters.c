@@ -13,8 +13,8 @@ bool task_counters_take(const struct meter_request *request, const struct event 
 	return event->source->kind != SOURCE_RESCTRL && !cpu_meter.takes(request, event);
 }
 
-static int open_set(struct task_counters *task, const struct meter_request *request, struct counter_place place,
-		    struct meter_log *log, struct error *error)
+static int open_set(struct task_counters *task, const struct meter_request *request,
+		    struct counter_place place, struct meter_log *log, struct error *error)
 {
 	bool wanted[EVENT_LIST_MAX] = { false };
 
@@ -26,7 +26,8 @@ static int open_set(struct task_counters *task, const struct meter_request *requ
 	}
 
 	int r = VECTOR_RESERVE(&task->sets, 1)
-			?: counter_set_open(request, place, wanted, log, &task->sets.items[task->sets.count], error);
+			?: counter_set_open(request, place, wanted, log, &task->sets.items[task->sets.count],
+					    error);
 	if (r == 0)
 		task->sets.count++;
 	return r;
@@ -95,8 +96,10 @@ void task_counters_check_access(struct task_counters *task, const struct meter_r
 	if (tasks_fd < 0 || request->look(request, tasks_fd, task->tid) != TASK_HIDDEN)
 		return;
 
-	meter_note(log, "process %u gained privileges or stopped being dumpable, which ended its count; ask as root",
-		   task->pid);
+	meter_note(
+		log,
+		"process %u gained privileges or stopped being dumpable, which ended its count; ask as root",
+		task->pid);
 	task_counters_retire(task);
 }
 
@@ -167,8 +170,9 @@ void task_rows_share_time(const struct event_list *list, struct meter_row *rows,
 
 			if (list->events.items[rows[j].event].origin != event->origin)
 				continue;
-			const double share = sum.running_ns ? (double)reading->running_ns / (double)sum.running_ns
-							    : 1.0 / sum.rows;
+			const double share = sum.running_ns
+						     ? (double)reading->running_ns / (double)sum.running_ns
+						     : 1.0 / sum.rows;
 			reading->enabled_ns = reading->running_ns + (uint64_t)((double)lost_ns * share);
 		}
 	}

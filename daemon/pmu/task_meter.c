@@ -66,21 +66,27 @@ static int check_events(const struct meter_request *request, struct error *error
 	VECTOR_FOREACH(event, &request->list.events)
 		if (task_counters_take(request, event) && (event->snapshot || event->per_package) &&
 		    request->split != SPLIT_NONE)
-			return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED, "count it in total",
-					 "%s is kept for a whole process, and has no parts by thread or by CPU",
-					 event->name);
+			return error_set(
+				error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED, "count it in total",
+				"%s is kept for a whole process, and has no parts by thread or by CPU",
+				event->name);
 	return 0;
 }
 
-static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret, struct error *error)
+static int open_meter(const struct meter_request *request, struct meter_log *log, void **ret,
+		      struct error *error)
 {
 	AUTO(close_meter) struct founders *meter = calloc(1, sizeof(*meter));
 	if (!meter)
 		return -ENOMEM;
 
-	*meter = (struct founders){ .request = request, .log = log, .awaits_exec = request->target.after_exec };
-	/* The kernel gives an inherited counter a ring, for its exit records, only if it is bound to a CPU. */
-	const bool by_cpu = request->split == SPLIT_CPU || (request->split == SPLIT_THREAD && request->target.kind != TARGET_THREADS);
+	*meter = (struct founders){ .request = request,
+				    .log = log,
+				    .awaits_exec = request->target.after_exec };
+	/* The kernel gives an inherited counter a ring, for its exit records, only if it is bound to a CPU.
+	 */
+	const bool by_cpu = request->split == SPLIT_CPU ||
+			    (request->split == SPLIT_THREAD && request->target.kind != TARGET_THREADS);
 	int r = check_events(request, error) ?: by_cpu ? cpu_list_online(&meter->cpus) : 0;
 	if (r < 0)
 		return r;
@@ -91,9 +97,12 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 		return r;
 
 	if (r > 0)
-		meter_note(log, "threads kept starting while the counters were attached, and some may be left out");
+		meter_note(
+			log,
+			"threads kept starting while the counters were attached, and some may be left out");
 	if (request->target.tasks.count == 0)
-		meter_note(log, "only the processes that were there at the start are counted, with their descendants");
+		meter_note(log, "only the processes that were there at the start are counted, with their "
+				"descendants");
 	*ret = MOVE(meter);
 	return 0;
 }
@@ -159,4 +168,5 @@ const struct task_counters *task_meter_founders(const void *meter, size_t *ret_c
 	return founders->tasks.items;
 }
 
-const struct meter_kind task_meter = { task_counters_take, open_meter, start, stop, read_rows, NULL, close_meter };
+const struct meter_kind task_meter = { task_counters_take, open_meter, start,      stop,
+				       read_rows,          NULL,       close_meter };

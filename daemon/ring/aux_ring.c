@@ -139,7 +139,8 @@ static void handle_record(void *context, const struct perf_event_header *record)
 	if (record->size < sizeof(*record) + sizeof(struct aux_witness))
 		return;
 
-	const struct aux_witness *witness = (const struct aux_witness *)((const char *)record + record->size) - 1;
+	const struct aux_witness *witness =
+		(const struct aux_witness *)((const char *)record + record->size) - 1;
 	if (record->type == PERF_RECORD_AUX && !ring->snapshot)
 		note_span(ring, (const struct aux_record *)record, witness->time_ns);
 	if (ring->listener)
@@ -236,7 +237,8 @@ void aux_ring_snapshot(struct aux_ring *ring, struct buffer *bytes)
 
 	aux_ring_stop(ring);
 	/* The head wraps, so only its contents tell whether the other half has ever been written. */
-	const size_t head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE) % ring->cutter.size_bytes;
+	const size_t head =
+		__atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE) % ring->cutter.size_bytes;
 	const uint8_t *newer = ring->memory + (head < half_bytes ? 0 : half_bytes);
 	const uint8_t *older = ring->memory + (head < half_bytes ? half_bytes : 0);
 

@@ -27,8 +27,8 @@ void spe_owners_sight(struct spe_owners *owners, const struct aux_witness *witne
 {
 	/* A task at the very end of its exit has given up its ids. */
 	const bool is_named = witness->pid != UINT32_MAX && witness->tid != UINT32_MAX;
-	const struct aux_witness sighting = is_named ? *witness
-						     : (struct aux_witness){ .time_ns = witness->time_ns };
+	const struct aux_witness sighting =
+		is_named ? *witness : (struct aux_witness){ .time_ns = witness->time_ns };
 
 	owners->has_gap |= VECTOR_PUSH(&owners->sightings, sighting) < 0;
 	if (owners->in_root_namespace)

@@ -19,7 +19,8 @@ static int open_ring(struct spe_rings *rings, const struct spe_settings *setting
 	};
 
 	config.attr.context_switch = config.attr.mmap = config.attr.comm = decoded;
-	int r = VECTOR_RESERVE(&rings->each, 1) ?: aux_ring_new(&config, &rings->each.items[rings->each.count]);
+	int r = VECTOR_RESERVE(&rings->each, 1)
+			?: aux_ring_new(&config, &rings->each.items[rings->each.count]);
 	return r ?: aux_ring_start(rings->each.items[rings->each.count++]);
 }
 

@@ -135,7 +135,8 @@ static void describe_measure(const struct audit_access *access, char text[LOG_MA
 	size_t used = 0;
 
 	snprintf(text, LOG_MAX_TEXT_BYTES, "%s", access->kind);
-	for (size_t i = 0; access->events && i < access->events->events.count && used < LOG_MAX_TEXT_BYTES; i++)
+	for (size_t i = 0; access->events && i < access->events->events.count && used < LOG_MAX_TEXT_BYTES;
+	     i++)
 		used += (size_t)snprintf(text + used, LOG_MAX_TEXT_BYTES - used, "%s%s", i > 0 ? "," : "",
 					 access->events->events.items[i].name);
 }

@@ -2,9 +2,9 @@
 
 #include "base/json.h"
 #include "log.h"
+#include "server/audit.h"
 #include "server/connection_internal.h"
 #include "server/errors.h"
-#include "server/audit.h"
 
 struct connection *call_connection(const struct call *call)
 {

@@ -98,7 +98,8 @@ static void on_stopped(void *userdata, const struct tally_outcome *outcome)
 	}
 	json_t *reply = json_pack("{sI so* so ss}", "handle", (json_int_t)stream->counting->id, "interval",
 				  stream->interval_ns ? take_interval(stream, outcome) : NULL, "result",
-				  tally_whole_result(tally_request(stream->counting->tally), outcome), "end", stream->end);
+				  tally_whole_result(tally_request(stream->counting->tally), outcome), "end",
+				  stream->end);
 	call_reply(MOVE(stream->call), REPLY_LAST, reply);
 	counting_free(stream->counting);
 }
@@ -128,14 +129,17 @@ static int on_review(sd_event_source *source, void *userdata)
 	if (stream->busy)
 		return 0;
 	if (!stream->end)
-		stream->end = vigil_is_over(&stream->vigil) ? "targetExited" : now_ns >= wake_ns ? "duration" : NULL;
+		stream->end = vigil_is_over(&stream->vigil) ? "targetExited"
+			      : now_ns >= wake_ns           ? "duration"
+							    : NULL;
 	if (stream->end) {
 		ask(stream, TALLY_STOP, on_stopped);
 		return 0;
 	}
 
 	if (stream->interval_ns && now_ns >= stream->next_interval_ns) {
-		stream->next_interval_ns = now_ns + stream->interval_ns - (now_ns - stream->started_ns) % stream->interval_ns;
+		stream->next_interval_ns =
+			now_ns + stream->interval_ns - (now_ns - stream->started_ns) % stream->interval_ns;
 		if (connection_queued_bytes(call_connection(stream->call)) < MAX_QUEUED_BYTES) {
 			ask(stream, TALLY_READ, on_read);
 			return 0;
@@ -168,7 +172,8 @@ static void on_started(void *userdata, const struct tally_outcome *outcome)
 	stream->next_interval_ns = stream->started_ns + stream->interval_ns;
 	stream->busy = false;
 	if (call_wants_more(stream->call))
-		call_reply(stream->call, REPLY_CONTINUES, json_pack("{sI}", "handle", (json_int_t)stream->counting->id));
+		call_reply(stream->call, REPLY_CONTINUES,
+			   json_pack("{sI}", "handle", (json_int_t)stream->counting->id));
 	review_soon(stream);
 }
 
@@ -195,8 +200,10 @@ static int read_times(struct count_stream *stream, struct call *call, const stru
 	double interval = 0;
 	double duration = 0;
 
-	if (parameters_float(parameters, "intervalSeconds", MIN_INTERVAL_SECONDS, MAX_SECONDS, &interval, error) < 0 ||
-	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_SECONDS, &duration, error) < 0)
+	if (parameters_float(parameters, "intervalSeconds", MIN_INTERVAL_SECONDS, MAX_SECONDS, &interval,
+			     error) < 0 ||
+	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_SECONDS, &duration,
+			     error) < 0)
 		return -EINVAL;
 	if (interval > 0 && !call_wants_more(call))
 		return error_set(error, -EINVAL, SERVER_ERROR_EXPECTED_MORE, "call it with \"more\": true",
@@ -216,10 +223,13 @@ static int read_events(struct counting *counting, const struct parameters *param
 	if (r >= 0)
 		r = text ? event_list_parse(&counting->list, sources, text, error)
 			 : counting_add_default_events(counting, error);
-	return r < 0 ? r : claim_new_for_events(sources, &counting->list, counting->owner, &counting->claim, error);
+	return r < 0 ? r
+		     : claim_new_for_events(sources, &counting->list, counting->owner, &counting->claim,
+					    error);
 }
 
-int count_stream_begin(struct call *call, const struct parameters *parameters, void *userdata, struct error *error)
+int count_stream_begin(struct call *call, const struct parameters *parameters, void *userdata,
+		       struct error *error)
 {
 	static const struct call_callbacks callbacks = { .cancelled = on_cancelled };
 	struct counters *counters = userdata;
@@ -241,8 +251,8 @@ int count_stream_begin(struct call *call, const struct parameters *parameters, v
 	if (r >= 0)
 		r = sd_event_add_defer(counters->event, &stream->target_changed, on_review, stream);
 	if (r >= 0)
-		r = sd_event_add_time(counters->event, &stream->review, CLOCK_MONOTONIC, UINT64_MAX, TIMER_ACCURACY_US,
-				      on_timer, stream);
+		r = sd_event_add_time(counters->event, &stream->review, CLOCK_MONOTONIC, UINT64_MAX,
+				      TIMER_ACCURACY_US, on_timer, stream);
 	if (r >= 0)
 		r = tally_ask(counting->tally, TALLY_OPEN, on_opened, stream);
 	if (r < 0)

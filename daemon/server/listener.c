@@ -137,7 +137,8 @@ static bool passes_stored_descriptors(void)
 {
 	const char *names = getenv("LISTEN_FDNAMES");
 
-	return names && strncmp(names, SOCKET_NAME ":", strlen(SOCKET_NAME ":")) == 0 && !strstr(names, ":" SOCKET_NAME);
+	return names && strncmp(names, SOCKET_NAME ":", strlen(SOCKET_NAME ":")) == 0 &&
+	       !strstr(names, ":" SOCKET_NAME);
 }
 
 int listener_inherit(struct listener **ret, struct error *error)

@@ -64,7 +64,8 @@ int peer_init(struct peer *peer, int socket_fd, gid_t privileged_group)
 	if (getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0)
 		return negative_errno();
 
-	int privileged = peer_is_privileged(&(struct peer){ .uid = credentials.uid, .gid = credentials.gid }, socket_fd, privileged_group);
+	int privileged = peer_is_privileged(&(struct peer){ .uid = credentials.uid, .gid = credentials.gid },
+					    socket_fd, privileged_group);
 	if (privileged < 0)
 		return privileged;
 

@@ -1,7 +1,7 @@
 /*
  * A session as clients hold it: the connection that keeps it alive, the call that streams it, and the calls
- * that wait for it. It frees itself, when that connection closes or, unless it keeps buffers or rings, when its last
- * chunk has been sent. Only the event loop's thread may touch it.
+ * that wait for it. It frees itself, when that connection closes or, unless it keeps buffers or rings, when
+ * its last chunk has been sent. Only the event loop's thread may touch it.
  */
 #pragma once
 

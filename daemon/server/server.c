@@ -8,10 +8,10 @@
 #include "base/json.h"
 #include "config.h"
 #include "log.h"
+#include "server/audit.h"
 #include "server/connection_internal.h"
 #include "server/errors.h"
 #include "server/service.h"
-#include "server/audit.h"
 
 #define ACCEPTS_PER_TURN 4
 #define ACCEPT_PAUSE_US 100000

@@ -34,8 +34,9 @@ struct unit_state {
 
 static bool has_type(const char *name)
 {
-	static const char *const suffixes[] = { ".service", ".scope", ".slice", ".socket", ".mount", ".swap",
-						".target", ".timer", ".path", ".device", ".automount" };
+	static const char *const suffixes[] = { ".service", ".scope",  ".slice",    ".socket",
+						".mount",   ".swap",   ".target",   ".timer",
+						".path",    ".device", ".automount" };
 	const char *dot = strrchr(name, '.');
 
 	for (size_t i = 0; dot && i < ARRAY_LENGTH(suffixes); i++)
@@ -80,7 +81,8 @@ static int find_cgroup(const char *name, sd_bus_message *reply, const char **ret
 	const sd_bus_error *failure = sd_bus_message_get_error(reply);
 	struct unit_state state = { "not-found", "inactive", NULL };
 
-	if (failure && !sd_bus_error_has_names(failure, SD_BUS_ERROR_UNKNOWN_OBJECT, SD_BUS_ERROR_INVALID_ARGS))
+	if (failure &&
+	    !sd_bus_error_has_names(failure, SD_BUS_ERROR_UNKNOWN_OBJECT, SD_BUS_ERROR_INVALID_ARGS))
 		return refuse_unanswered(name, failure->message ?: failure->name, error);
 	if (!failure && read_state(reply, &state) < 0)
 		return refuse_unanswered(name, "its reply cannot be read", error);
@@ -91,9 +93,10 @@ static int find_cgroup(const char *name, sd_bus_message *reply, const char **ret
 		return 0;
 	}
 	if (strcmp(state.load, "not-found") == 0)
-		return error_set(error, -ENOENT, ERROR_NO_SUCH_UNIT,
-				 "systemctl list-units shows the system's units; for a user's unit, name its cgroup",
-				 "there is no unit %s", name);
+		return error_set(
+			error, -ENOENT, ERROR_NO_SUCH_UNIT,
+			"systemctl list-units shows the system's units; for a user's unit, name its cgroup",
+			"there is no unit %s", name);
 	if (!state.cgroup)
 		return error_set(error, -ESRCH, ERROR_UNIT_NOT_RUNNING, "name a service, a scope or a slice",
 				 "%s is a type of unit that has no processes", name);
@@ -147,10 +150,12 @@ static int ask(struct unit_lookup *lookup, sd_event *event)
 		r = sd_bus_attach_event(lookup->bus, event, SD_EVENT_PRIORITY_NORMAL);
 	if (r >= 0)
 		r = sd_bus_call_method_async(lookup->bus, &lookup->question, "org.freedesktop.systemd1", path,
-					     "org.freedesktop.DBus.Properties", "GetAll", on_reply, lookup, "s", "");
+					     "org.freedesktop.DBus.Properties", "GetAll", on_reply, lookup,
+					     "s", "");
 	if (r >= 0)
 		r = sd_event_add_time_relative(event, &lookup->timer, CLOCK_MONOTONIC,
-					       UNIT_LOOKUP_TIMEOUT_SECONDS * NS_PER_SECOND / NS_PER_US, 0, on_timeout, lookup);
+					       UNIT_LOOKUP_TIMEOUT_SECONDS * NS_PER_SECOND / NS_PER_US, 0,
+					       on_timeout, lookup);
 	return r;
 }
 
@@ -158,7 +163,8 @@ int unit_lookup_new(sd_event *event, const char *name, unit_answer *answer, void
 		    struct unit_lookup **ret, struct error *error)
 {
 	if (!*name || strlen(name) > UNIT_NAME_MAX_BYTES || name[strspn(name, NAME_CHARACTERS)] != '\0')
-		return error_invalid(error, "target.unit", "\"%.255s\" is not the name of a unit, such as nginx.service", name);
+		return error_invalid(error, "target.unit",
+				     "\"%.255s\" is not the name of a unit, such as nginx.service", name);
 	if (sd_booted() <= 0)
 		return error_set(error, -EOPNOTSUPP, "io.perfmond.profiler.Unsupported", USE_CGROUP,
 				 "systemd is not running where the daemon is, so there are no units");

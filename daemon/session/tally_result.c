@@ -149,13 +149,14 @@ static json_t *sum_to_json(const struct event *event, struct tally_sum sum, cons
 		reading->count = saturating_sub(reading->count, before->row.reading.count);
 		sum.amount = sum.amount > before->amount ? sum.amount - before->amount : 0;
 	}
-	return json_pack("{so so so sf sf so so* so* so* so* so* so*}", "event", json_text(event->name), "value",
-			 value_to_json(event, &sum), "unit", json_text(event->unit), "enabledSeconds",
-			 seconds(reading->enabled_ns), "runningSeconds", seconds(reading->running_ns), "raw",
-			 json_decimal(reading->count), "snapshot", event->snapshot ? json_true() : NULL, "cpu",
-			 optional(row->cpu != METER_NOWHERE, row->cpu), "domain",
-			 optional(row->domain != METER_NOWHERE, row->domain), "pid", optional(row->tid, row->pid),
-			 "tid", optional(row->tid, row->tid), "name", row->name[0] ? json_text(row->name) : NULL);
+	return json_pack(
+		"{so so so sf sf so so* so* so* so* so* so*}", "event", json_text(event->name), "value",
+		value_to_json(event, &sum), "unit", json_text(event->unit), "enabledSeconds",
+		seconds(reading->enabled_ns), "runningSeconds", seconds(reading->running_ns), "raw",
+		json_decimal(reading->count), "snapshot", event->snapshot ? json_true() : NULL, "cpu",
+		optional(row->cpu != METER_NOWHERE, row->cpu), "domain",
+		optional(row->domain != METER_NOWHERE, row->domain), "pid", optional(row->tid, row->pid),
+		"tid", optional(row->tid, row->tid), "name", row->name[0] ? json_text(row->name) : NULL);
 }
 
 static json_t *sums_to_json(const struct meter_request *request, const struct tally_sum *sums, size_t count,
@@ -165,13 +166,15 @@ static json_t *sums_to_json(const struct meter_request *request, const struct ta
 
 	for (size_t i = 0; i < count; i++) {
 		const struct tally_sum *before =
-			earlier_count ? bsearch(&sums[i], earlier, earlier_count, sizeof(*sums), compare_sums) : NULL;
+			earlier_count ? bsearch(&sums[i], earlier, earlier_count, sizeof(*sums), compare_sums)
+				      : NULL;
 
 		/* A thread that has not run in an interval would fill each one, long after its exit. */
-		if (before && sums[i].row.tid && sums[i].row.reading.enabled_ns == before->row.reading.enabled_ns)
+		if (before && sums[i].row.tid &&
+		    sums[i].row.reading.enabled_ns == before->row.reading.enabled_ns)
 			continue;
-		if (json_array_append_new(list,
-					  sum_to_json(&request->list.events.items[sums[i].row.event], sums[i], before)) < 0)
+		if (json_array_append_new(list, sum_to_json(&request->list.events.items[sums[i].row.event],
+							    sums[i], before)) < 0)
 			return NULL;
 	}
 	return MOVE(list);
@@ -192,13 +195,14 @@ static json_t *quality_to_json(const struct tally_outcome *outcome)
 json_t *tally_result(const struct meter_request *request, const struct tally_outcome *outcome,
 		     const struct tally_sums *before, const struct tally_sums *now)
 {
-	return json_pack(
-		"{so so sf sf so}", "counters",
-		sums_to_json(request, now->parts.items, now->parts.count, before->parts.items, before->parts.count),
-		"totals",
-		sums_to_json(request, now->totals.items, now->totals.count, before->totals.items, before->totals.count),
-		"startSeconds", seconds(before->elapsed_ns), "durationSeconds",
-		seconds(now->elapsed_ns - before->elapsed_ns), "quality", quality_to_json(outcome));
+	return json_pack("{so so sf sf so}", "counters",
+			 sums_to_json(request, now->parts.items, now->parts.count, before->parts.items,
+				      before->parts.count),
+			 "totals",
+			 sums_to_json(request, now->totals.items, now->totals.count, before->totals.items,
+				      before->totals.count),
+			 "startSeconds", seconds(before->elapsed_ns), "durationSeconds",
+			 seconds(now->elapsed_ns - before->elapsed_ns), "quality", quality_to_json(outcome));
 }
 
 json_t *tally_whole_result(const struct meter_request *request, const struct tally_outcome *outcome)

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "base/arithmetic.h"
+
 #define RECEIVE_BYTES (256 * 1024)
 
 /* The kernel's SCM_MAX_FD. One call never receives those of two sends. */
@@ -71,8 +73,14 @@ int channel_fill(struct channel *channel, bool wait)
 		return receive(channel, &channel->input, wait);
 	}
 
-	buffer_append(&channel->input, channel->spool.data, channel->spool.size);
-	buffer_deinit(&channel->spool);
+	/* In parts, or it would be there twice. */
+	const size_t bytes = min_u64(channel->spool.size - channel->unspooled, RECEIVE_BYTES);
+	buffer_append(&channel->input, channel->spool.data + channel->unspooled, bytes);
+	channel->unspooled += bytes;
+	if (channel->unspooled == channel->spool.size) {
+		buffer_deinit(&channel->spool);
+		channel->unspooled = 0;
+	}
 	return channel->input.failed ? -ENOMEM : 0;
 }
 

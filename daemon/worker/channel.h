@@ -13,6 +13,7 @@ struct channel {
 	struct buffer input;
 	size_t taken;        /* of `input` */
 	struct buffer spool; /* received, and to follow `input` */
+	size_t unspooled;    /* of `spool` */
 	VECTOR(int) descriptors;
 	int spool_error;
 	size_t claimed; /* of `descriptors` */

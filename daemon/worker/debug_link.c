@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "worker/debug_message.h"
 
+/* Until then, the daemon's queue has room for what comes. */
+#define SPOOL_AFTER_NS (250 * NS_PER_MS)
 #define ATTENTION_NS (20 * NS_PER_MS)
 
 static int find(void *context, uint64_t module_id, const struct debug_query *query, uint32_t *position)
@@ -44,10 +46,12 @@ static void working(void *context, uint64_t module_id, enum debug_work work)
 
 	if (is_due || work != DEBUG_WORK_GOES_ON)
 		channel_send(link->channel, &message, sizeof(message));
-	if (is_due) {
+	if (work != DEBUG_WORK_GOES_ON)
+		link->began_ns = now_ns;
+	if (is_due && now_ns - link->began_ns > SPOOL_AFTER_NS)
 		channel_spool(link->channel);
+	if (is_due)
 		link->attended_ns = now_ns;
-	}
 }
 
 void debug_link_init(struct debug_link *link, struct channel *channel)

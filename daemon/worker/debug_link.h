@@ -11,6 +11,7 @@ struct debug_link {
 	struct debug_host host;
 	struct channel *channel;
 	int socket_fd; /* owned; while it is -1, no separate file is found */
+	uint64_t began_ns;
 	uint64_t attended_ns;
 };
 

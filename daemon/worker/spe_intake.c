@@ -30,7 +30,7 @@ int spe_intake_new(const struct message_begin *begin, struct call_tree *tree, st
 	*intake = (struct spe_intake){ .tree = tree,
 				       .counts = counts,
 				       .start_ns = begin->start_ns,
-.config = config,
+				       .config = config,
 				       .privileged = begin->spe_flags & BEGIN_PRIVILEGED };
 	int r = spe_tally_new(&config, &intake->tally);
 	if (r == 0)

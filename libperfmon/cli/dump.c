@@ -75,9 +75,8 @@ static int run(struct invocation *invocation)
 		return status;
 
 	if (target.options.flags || target.options.contents || target.asks_jvms)
-		return cli_wrong_call(
-			invocation,
-			"the history has been taken already, so --suspend, --sample and --jvm-map do not apply");
+		return cli_wrong_call(invocation, "the history has been taken already, so --suspend, "
+						  "--sample and --jvm-map do not apply");
 	if (strcmp(settings.path, "-") == 0) {
 		if (isatty(STDOUT_FILENO))
 			return cli_wrong_call(invocation,

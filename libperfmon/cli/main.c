@@ -7,8 +7,8 @@
 #include "cli/arguments.h"
 
 static const struct subcommand *const subcommands[] = {
-	&subcommand_record,   &subcommand_stacks, &subcommand_top,  &subcommand_stat,    &subcommand_dump,
-	&subcommand_report,   &subcommand_export, &subcommand_diff, &subcommand_sources, &subcommand_events,
+	&subcommand_record,   &subcommand_stacks, &subcommand_top,   &subcommand_stat,    &subcommand_dump,
+	&subcommand_report,   &subcommand_export, &subcommand_diff,  &subcommand_sources, &subcommand_events,
 	&subcommand_sessions, &subcommand_doctor, &subcommand_serve, &subcommand_call,
 };
 

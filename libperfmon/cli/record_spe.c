@@ -70,15 +70,20 @@ static const char *take(int option, const char *value, struct perfmon_session_op
 			       ? NULL
 			       : "--operations takes some of load,store,branch";
 	case OPTION_SPE_LEVELS:
-		return read_words(value, levels, &options->spe_flags) ? NULL : "--levels takes some of user,kernel";
+		return read_words(value, levels, &options->spe_flags) ? NULL
+								      : "--levels takes some of user,kernel";
 	case OPTION_SPE_MIN_LATENCY:
 		return arguments_number(value, 0, UINT16_MAX, &options->spe_min_latency)
 			       ? NULL
 			       : "--min-latency takes a number of cycles up to 65535";
 	case OPTION_SPE_EVENT_FILTER:
-		return read_mask(value, &options->spe_event_filter) ? NULL : "--event-filter takes a mask such as 0x8";
+		return read_mask(value, &options->spe_event_filter)
+			       ? NULL
+			       : "--event-filter takes a mask such as 0x8";
 	case OPTION_SPE_BUFFER_SIZE:
-		return read_size(value, &options->spe_buffer_bytes) ? NULL : "--buffer-size takes a size such as 256K or 4M";
+		return read_size(value, &options->spe_buffer_bytes)
+			       ? NULL
+			       : "--buffer-size takes a size such as 256K or 4M";
 	case OPTION_SPE_CPUS:
 		options->spe_cpus = value;
 		return NULL;

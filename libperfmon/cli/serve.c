@@ -57,15 +57,19 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	switch (option) {
 	case OPTION_LISTEN:
 		if (!gate_set_address(&settings->gate, value))
-			return cli_wrong_call(invocation, "--listen takes an address and a port, such as " DEFAULT_ADDRESS " or [::1]:9797, not '%s'", value);
+			return cli_wrong_call(invocation,
+					      "--listen takes an address and a port, such as " DEFAULT_ADDRESS
+					      " or [::1]:9797, not '%s'",
+					      value);
 		return CLI_CONTINUE;
 	case OPTION_TOKEN_FILE:
 		settings->token_path = value;
 		return CLI_CONTINUE;
 	case OPTION_RENEW:
-		if (!arguments_duration(value, &settings->renewal_ns) || settings->renewal_ns < NS_PER_SECOND ||
-		    settings->renewal_ns > MAX_RENEWAL_NS)
-			return cli_wrong_call(invocation, "--renew takes a duration from 1s to 1h, not '%s'", value);
+		if (!arguments_duration(value, &settings->renewal_ns) ||
+		    settings->renewal_ns < NS_PER_SECOND || settings->renewal_ns > MAX_RENEWAL_NS)
+			return cli_wrong_call(invocation, "--renew takes a duration from 1s to 1h, not '%s'",
+					      value);
 		return CLI_CONTINUE;
 	case 'e':
 		buffer_printf(settings->events, "%s%s", settings->events->size ? "," : "", value);
@@ -106,7 +110,8 @@ static int serve(const struct invocation *invocation, const struct settings *set
 		link_close(&link);
 	}
 
-	/* Left to itself, malloc raises this limit, and each thread's arena then keeps its largest profile. */
+	/* Left to itself, malloc raises this limit, and each thread's arena then keeps its largest profile.
+	 */
 	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES);
 	source.target.target = source.target.target ?: PERFMON_TARGET_ALL;
 	interrupt_catch(0);
@@ -142,9 +147,11 @@ static int run(struct invocation *invocation)
 		return status;
 
 	if (target.options.flags || target.asks_jvms)
-		return cli_wrong_call(invocation, "serve never pauses a process, so --suspend and --jvm-map do not apply");
+		return cli_wrong_call(
+			invocation, "serve never pauses a process, so --suspend and --jvm-map do not apply");
 	if (!settings.token_path && !gate_is_loopback(&settings.gate))
-		return cli_wrong_call(invocation, "to listen beyond loopback, name a bearer token with --token-file");
+		return cli_wrong_call(invocation,
+				      "to listen beyond loopback, name a bearer token with --token-file");
 	if (settings.token_path && gate_read_token(&settings.gate, settings.token_path) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 	return serve(invocation, &settings);

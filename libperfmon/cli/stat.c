@@ -101,8 +101,9 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	case OPTION_SAMPLE:
 	case OPTION_SUSPEND:
 	case OPTION_JVM_MAP:
-		return cli_wrong_call(invocation,
-				      "stat takes no samples, so it has no --sample or --suspend, and no --jvm-map");
+		return cli_wrong_call(
+			invocation,
+			"stat takes no samples, so it has no --sample or --suspend, and no --jvm-map");
 	default:
 		return target_take_option(invocation, option, value, &run->target);
 	}

@@ -25,7 +25,8 @@ static json_t *seconds_unless_zero(uint64_t ns)
 	return ns ? json_real((double)ns / (double)NS_PER_SECOND) : NULL;
 }
 
-static int make_request(const struct perfmon_count_options *options, json_t **ret, struct perfmon_error **error)
+static int make_request(const struct perfmon_count_options *options, json_t **ret,
+			struct perfmon_error **error)
 {
 	static const char *const splits[] = { "total", "cpu", "thread" };
 	struct perfmon_count_options settings;
@@ -41,9 +42,9 @@ static int make_request(const struct perfmon_count_options *options, json_t **re
 				   "the options hold an unknown split");
 
 	*ret = json_pack("{sO so ss so* so*}", "target", json_object_get(session, "target"), "events",
-			 settings.events ? json_text(settings.events) : json_null(), "split", splits[settings.split],
-			 "intervalSeconds", seconds_unless_zero(settings.interval_ns), "durationSeconds",
-			 seconds_unless_zero(settings.duration_ns));
+			 settings.events ? json_text(settings.events) : json_null(), "split",
+			 splits[settings.split], "intervalSeconds", seconds_unless_zero(settings.interval_ns),
+			 "durationSeconds", seconds_unless_zero(settings.duration_ns));
 	return *ret ? 0 : failure_no_memory(error);
 }
 
@@ -117,10 +118,11 @@ static int add_counter(struct perfmon_count *count, json_t *row, struct perfmon_
 	const json_t *value = json_object_get(row, "value");
 	const char *raw = NULL;
 
-	if (json_unpack(row, "{ss ss ss sF sF s?s s?i s?i s?i s?i}", "event", &counter.event, "unit", &counter.unit,
-			"raw", &raw, "enabledSeconds", &counter.enabled_seconds, "runningSeconds",
-			&counter.running_seconds, "name", &counter.thread_name, "cpu", &counter.cpu, "domain",
-			&counter.domain, "pid", &counter.pid, "tid", &counter.tid) < 0)
+	if (json_unpack(row, "{ss ss ss sF sF s?s s?i s?i s?i s?i}", "event", &counter.event, "unit",
+			&counter.unit, "raw", &raw, "enabledSeconds", &counter.enabled_seconds,
+			"runningSeconds", &counter.running_seconds, "name", &counter.thread_name, "cpu",
+			&counter.cpu, "domain", &counter.domain, "pid", &counter.pid, "tid",
+			&counter.tid) < 0)
 		return refuse_reply(error);
 
 	counter.raw = strtoull(raw, NULL, 10);
@@ -138,7 +140,8 @@ static int take_result(struct perfmon_count *count, const char *name, enum perfm
 
 	count->result = json_incref(json_object_get(count->reply, name));
 	json_object_del(count->reply, name);
-	if (kind == PERFMON_RESULT_WHOLE && json_object_set(count->result, "end", json_object_get(count->reply, "end")) < 0)
+	if (kind == PERFMON_RESULT_WHOLE &&
+	    json_object_set(count->result, "end", json_object_get(count->reply, "end")) < 0)
 		return refuse_reply(error);
 
 	json_array_foreach(json_object_get(count->result, "counters"), index, row) {
@@ -171,8 +174,8 @@ int perfmon_count_stop(struct perfmon_count *count, struct perfmon_error **error
 
 	int r = client_connect_again(count->client, &second, &failure);
 	if (r >= 0)
-		r = client_send_json(second, "io.perfmond.counters.Stop", json_pack("{sI}", "handle", count->handle), 0,
-				     &failure);
+		r = client_send_json(second, "io.perfmond.counters.Stop",
+				     json_pack("{sI}", "handle", count->handle), 0, &failure);
 	if (r >= 0)
 		r = perfmon_client_receive(second, -1, NULL, &failure);
 	/* It may have ended by itself while its last result was on its way. */

@@ -276,10 +276,11 @@ static size_t lay_out(const struct stored_section *sections, size_t count, struc
 			return 0;
 
 		memcpy(head->names[2 + i], sections[i].name, strlen(sections[i].name));
-		head->sections[2 + i] = (Elf64_Shdr){ .sh_name = (Elf64_Word)((2 + i) * sizeof(head->names[0])),
-						      .sh_type = SHT_PROGBITS,
-						      .sh_offset = size,
-						      .sh_size = sections[i].size };
+		head->sections[2 + i] =
+			(Elf64_Shdr){ .sh_name = (Elf64_Word)((2 + i) * sizeof(head->names[0])),
+				      .sh_type = SHT_PROGBITS,
+				      .sh_offset = size,
+				      .sh_size = sections[i].size };
 		/* Zeros follow each section, so that its last string ends. */
 		size = align_up(size + sections[i].size + 1, 8);
 	}

@@ -49,7 +49,9 @@ static const char *modifiers_after(const json_t *row, const char *name)
 	const char *event = text_member(row, "event");
 	const size_t length = strlen(name);
 
-	return strncasecmp(event, name, length) == 0 && (!event[length] || event[length] == ':') ? event + length : NULL;
+	return strncasecmp(event, name, length) == 0 && (!event[length] || event[length] == ':')
+		       ? event + length
+		       : NULL;
 }
 
 static bool is_clock(const json_t *row)
@@ -124,7 +126,8 @@ static void append_value(struct buffer *out, const json_t *row)
 	} else if (json_is_real(value)) {
 		buffer_printf(out, "%*.2f", VALUE_COLUMNS, json_real_value(value));
 	} else {
-		const int length = snprintf(digits, sizeof(digits), "%lld", (long long)json_integer_value(value));
+		const int length =
+			snprintf(digits, sizeof(digits), "%lld", (long long)json_integer_value(value));
 
 		for (int i = 0; i < length; i++) {
 			if (i > 0 && (length - i) % 3 == 0)
@@ -182,10 +185,12 @@ static void append_row(struct buffer *out, const json_t *row, const struct place
 
 static bool same_place(const json_t *a, const json_t *b)
 {
-	return integer_member(a, "cpu") == integer_member(b, "cpu") && integer_member(a, "tid") == integer_member(b, "tid");
+	return integer_member(a, "cpu") == integer_member(b, "cpu") &&
+	       integer_member(a, "tid") == integer_member(b, "tid");
 }
 
-static void append_rows(struct buffer *out, const json_t *rows, double seconds, const struct text_style *style)
+static void append_rows(struct buffer *out, const json_t *rows, double seconds,
+			const struct text_style *style)
 {
 	struct place place = { .rows = rows, .seconds = seconds };
 	size_t columns = 0;
@@ -200,7 +205,8 @@ static void append_rows(struct buffer *out, const json_t *rows, double seconds, 
 	json_array_foreach(rows, index, row) {
 		if (index == place.end) {
 			place.first = index;
-			while (place.end < json_array_size(rows) && same_place(row, json_array_get(rows, place.end)))
+			while (place.end < json_array_size(rows) &&
+			       same_place(row, json_array_get(rows, place.end)))
 				place.end++;
 		}
 		append_row(out, row, &place, min_u64(columns, MAX_EVENT_COLUMNS), style);

@@ -20,17 +20,18 @@ static json_t *describe_events(const struct profile *profile)
 	AUTO(json_decref) json_t *events = json_array();
 
 	VECTOR_FOREACH(event, &profile->events)
-		if (json_array_append_new(events, json_pack("{ss sb}", "name", profile_text(profile, event->name),
-							    "isTime", event->is_time)) < 0)
+		if (json_array_append_new(events,
+					  json_pack("{ss sb}", "name", profile_text(profile, event->name),
+						    "isTime", event->is_time)) < 0)
 			return NULL;
 	return MOVE(events);
 }
 
 static json_t *describe_filter(const struct account_filter *filter)
 {
-	return json_pack("{sI sI si sb sb}", "fromNs", (json_int_t)filter->from_ns, "toNs", (json_int_t)filter->to_ns,
-			 "states", (int)filter->states, "functions", filter->functions.count > 0, "narrows",
-			 filter_narrows(filter));
+	return json_pack("{sI sI si sb sb}", "fromNs", (json_int_t)filter->from_ns, "toNs",
+			 (json_int_t)filter->to_ns, "states", (int)filter->states, "functions",
+			 filter->functions.count > 0, "narrows", filter_narrows(filter));
 }
 
 static json_t *describe(const struct profile *profile, const struct account *account)
@@ -41,9 +42,9 @@ static json_t *describe(const struct profile *profile, const struct account *acc
 	flame_append_title(&title, profile, account);
 	view_quality(&quality, profile->quality, profile->elapsed_ns, &(struct text_style){ 0 });
 	return json_pack("{ss ss sI sI sb so si ss so so}", "title", buffer_text(&title), "kind",
-			 profile_kind_name(profile->kind), "elapsedNs", (json_int_t)profile->elapsed_ns, "periodNs",
-			 (json_int_t)profile->period_ns, "hasStacks", profile->has_stacks, "events",
-			 describe_events(profile), "event", (int)account->filter.event, "quality",
+			 profile_kind_name(profile->kind), "elapsedNs", (json_int_t)profile->elapsed_ns,
+			 "periodNs", (json_int_t)profile->period_ns, "hasStacks", profile->has_stacks,
+			 "events", describe_events(profile), "event", (int)account->filter.event, "quality",
 			 buffer_text(&quality), "filter", describe_filter(&account->filter), "findings",
 			 page_describe_findings(profile, account));
 }
@@ -76,9 +77,10 @@ static int write_page(const struct profile *profile, const struct account *accou
 	if (!about || rows.failed)
 		return profile_out_of_memory(error);
 	if (rows.size > MAX_ROW_BYTES)
-		return error_set(error, -EFBIG, PROFILE_ERROR_LIMIT, "choose some processes or threads, or export as svg",
-				 "the page would hold %zu MiB of rows, and a browser opens at most %zu", rows.size >> 20,
-				 MAX_ROW_BYTES >> 20);
+		return error_set(error, -EFBIG, PROFILE_ERROR_LIMIT,
+				 "choose some processes or threads, or export as svg",
+				 "the page would hold %zu MiB of rows, and a browser opens at most %zu",
+				 rows.size >> 20, MAX_ROW_BYTES >> 20);
 
 	buffer_append(&out, page_template, (size_t)(marker - page_template));
 	text_append_json(&json, about);

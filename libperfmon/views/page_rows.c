@@ -152,7 +152,8 @@ static void append_samples(struct packer *packer)
 		if (packer->thread_codes[sample->thread] == 0)
 			continue;
 		const uint64_t columns[] = {
-			stack_code(packer, sample->stack, filter_takes_time(&packer->account->filter, sample->time_ns)),
+			stack_code(packer, sample->stack,
+				   filter_takes_time(&packer->account->filter, sample->time_ns)),
 			sample->weight,
 			first_of_name[profile->events.items[sample->event].name],
 		};
@@ -168,7 +169,9 @@ static void append_spans(struct packer *packer)
 		if (packer->thread_codes[span->thread] == 0)
 			continue;
 		const uint64_t columns[] = {
-			stack_code(packer, span->stack, filter_overlap(&packer->account->filter, span->start_ns, span->end_ns) > 0),
+			stack_code(packer, span->stack,
+				   filter_overlap(&packer->account->filter, span->start_ns, span->end_ns) >
+					   0),
 			span->state,
 		};
 		append_row(packer, span->thread, span->start_ns, columns, ARRAY_LENGTH(columns));
@@ -215,7 +218,8 @@ void page_append_rows(struct buffer *out, const struct profile *profile, const s
 		.stack_codes = calloc(profile->nodes.count + 1, sizeof(uint32_t)),
 	};
 
-	if (!packer.thread_codes || !packer.stack_codes || flame_placer_init(&packer.placer, &packer.flame, profile) < 0) {
+	if (!packer.thread_codes || !packer.stack_codes ||
+	    flame_placer_init(&packer.placer, &packer.flame, profile) < 0) {
 		out->failed = true;
 		return;
 	}

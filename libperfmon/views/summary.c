@@ -155,15 +155,18 @@ static int lay_out(struct summary *summary, const struct account *account, size_
 {
 	size_t screen = screen_rows(summary->style);
 	size_t rows = max_u64(saturating_sub(screen, FRAME_ROWS + footer_rows), MIN_BODY_ROWS);
-	size_t idle_rows = min_u64(summary->groups.idle_count, min_u64(max_u64(saturating_sub(rows, verdict_rows) / 3, 2), MAX_IDLE_ROWS));
+	size_t idle_rows =
+		min_u64(summary->groups.idle_count,
+			min_u64(max_u64(saturating_sub(rows, verdict_rows) / 3, 2), MAX_IDLE_ROWS));
 	size_t count = summary->groups.list.count - summary->groups.idle_count;
 	size_t rows_each = summary->profile->has_stacks ? 2 : 1;
 
 	rows = max_u64(saturating_sub(rows, verdict_rows + idle_rows), MIN_SHARED_ROWS);
 	summary->active = count;
 	summary->idle_shown = idle_rows - (idle_rows < summary->groups.idle_count);
-	summary->shown =
-		min_u64(count * rows_each <= rows ? count : --rows / (verdict_rows ? rows_each : 2 * rows_each - 1), MAX_GROUPS);
+	summary->shown = min_u64(
+		count * rows_each <= rows ? count : --rows / (verdict_rows ? rows_each : 2 * rows_each - 1),
+		MAX_GROUPS);
 	VECTOR_FOREACH(group, &summary->groups.list)
 		summary->total = saturating_add(summary->total, group->total);
 

@@ -22,8 +22,8 @@ struct sample {
 };
 
 /*
- * libdw sizes a table by the highest register that the CFI names. In the worker, its limit on memory makes that
- * allocation fail; here, this does.
+ * libdw sizes a table by the highest register that the CFI names. In the worker, its limit on memory makes
+ * that allocation fail; here, this does.
  */
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
 __attribute__((visibility("default"))) const char *__asan_default_options(void);

@@ -36,7 +36,8 @@ static void test_the_last_whole_line_wins(void **state)
 	for (int count = 0; count < ENTRIES; count++) {
 		entries[count].start = below(SPAN);
 		entries[count].size = below(count % 50 ? 200 : 9000);
-		dprintf(fd, count % 2 ? "%lx %lx f" : "0x%016lx 0x%lx f", entries[count].start, entries[count].size);
+		dprintf(fd, count % 2 ? "%lx %lx f" : "0x%016lx 0x%lx f", entries[count].start,
+			entries[count].size);
 		if (below(2))
 			jit_map_refresh(map);
 		dprintf(fd, "%d\n", count);
@@ -97,7 +98,8 @@ static void test_random_frames_stay_inside_the_stack(void **state)
 			for (int word = 0; word < 3; word++)
 				buffer_append(&copy, &(uint64_t){ below(UINT64_MAX) }, 8);
 		}
-		assert_int_equal(python_frames_add(&frames, cursor_over(copy.data, below(copy.size)), &stack), 0);
+		assert_int_equal(python_frames_add(&frames, cursor_over(copy.data, below(copy.size)), &stack),
+				 0);
 		VECTOR_FOREACH(frame, &frames.list)
 			assert_true(frame->depth < stack.count && frame->function < frames.text.size &&
 				    frame->file < frames.text.size);

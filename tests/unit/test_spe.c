@@ -15,7 +15,8 @@
 #define HOT_LINE 0x7000
 
 static const char first_chunk[] =
-	"{\"header\":{\"format\":\"perfmon\",\"version\":1,\"kind\":\"spe\",\"spe\":{\"midr\":\"0x410fd0c0\"},"
+	"{\"header\":{\"format\":\"perfmon\",\"version\":1,\"kind\":\"spe\",\"spe\":{\"midr\":\"0x410fd0c0\"}"
+	","
 	"\"events\":[{\"name\":\"arm_spe\"}]},\"frames\":[{}],\"stacks\":{\"parent\":[-1],\"frame\":[0]},"
 	"\"processes\":[{\"id\":0,\"pid\":1,\"name\":\"a\"}],\"threads\":[{\"id\":0,\"process\":0,\"tid\":1,"
 	"\"name\":\"a\"},{\"id\":1,\"process\":0,\"tid\":2,\"name\":\"b\"}]}";
@@ -23,8 +24,9 @@ static const char first_chunk[] =
 static struct spe_record random_record(struct random *random)
 {
 	return (struct spe_record){
-		.present = SPE_HAS_PC | SPE_HAS_OPERATION | SPE_HAS_EVENTS | SPE_HAS_TOTAL_LATENCY | SPE_HAS_DATA_SOURCE |
-			   SPE_HAS_VIRTUAL_ADDRESS | (random_next(random) & 1 ? SPE_HAS_TIMESTAMP : 0),
+		.present = SPE_HAS_PC | SPE_HAS_OPERATION | SPE_HAS_EVENTS | SPE_HAS_TOTAL_LATENCY |
+			   SPE_HAS_DATA_SOURCE | SPE_HAS_VIRTUAL_ADDRESS |
+			   (random_next(random) & 1 ? SPE_HAS_TIMESTAMP : 0),
 		.pc = 0x1000 + 4 * random_between(random, 0, 20),
 		.virtual_address = random_next(random) >> 20,
 		.events = random_next(random) >> random_between(random, 0, 63),
@@ -66,7 +68,8 @@ static void test_every_cut(void **state)
 		struct spe_decoder decoder = { 0 };
 
 		for (size_t at = 0; at < stream.size; at += piece)
-			spe_decoder_feed(&decoder, stream.data + at, min_u64(piece, stream.size - at), check_range, &seen);
+			spe_decoder_feed(&decoder, stream.data + at, min_u64(piece, stream.size - at),
+					 check_range, &seen);
 		assert_int_equal(seen.size, stream.size);
 		assert_memory_equal(seen.data, stream.data, stream.size);
 	}

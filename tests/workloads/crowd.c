@@ -2,7 +2,8 @@
  * crowd THREADS [ACTIVE [QUEUE]]
  *
  * Besides the main one, THREADS threads. ACTIVE of them, named "active", do a little work 200 times a second;
- * the others, named "idle", never wake; with QUEUE they wait for one mutex. At each step, THREADS more, named "passing", come and go in batches.
+ * the others, named "idle", never wake; with QUEUE they wait for one mutex. At each step, THREADS more, named
+ * "passing", come and go in batches.
  */
 #include <semaphore.h>
 

@@ -1,8 +1,8 @@
 /*
  * ping_pong
  *
- * Two threads, "ping" and "pong", pass a byte to and fro through pipes without pause. Each step prints the round
- * trips so far.
+ * Two threads, "ping" and "pong", pass a byte to and fro through pipes without pause. Each step prints the
+ * round trips so far.
  */
 #include <stdatomic.h>
 

@@ -1,8 +1,8 @@
 /*
  * toucher PAGES
  *
- * At each step, and once more when the input ends, its main thread, a new thread and a new child each touch PAGES
- * fresh pages and call getppid() PAGES times. It then says their ids.
+ * At each step, and once more when the input ends, its main thread, a new thread and a new child each touch
+ * PAGES fresh pages and call getppid() PAGES times. It then says their ids.
  */
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -15,7 +15,8 @@ static size_t pages;
 static void *touch(void *ret_tid)
 {
 	const size_t page_bytes = (size_t)getpagesize();
-	char *memory = mmap(NULL, pages * page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *memory =
+		mmap(NULL, pages * page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	require(memory != MAP_FAILED, "mmap");
 	madvise(memory, pages * page_bytes, MADV_NOHUGEPAGE);

@@ -39,7 +39,8 @@ static bool load_library(void)
 	return library && LOAD(library, start_daemon) && LOAD(library, stop_daemon) &&
 	       LOAD(library, lookup_connection_value) && LOAD(library, get_connection_info) &&
 	       LOAD(library, create_response_from_buffer) && LOAD(library, create_response_from_fd64) &&
-	       LOAD(library, add_response_header) && LOAD(library, queue_response) && LOAD(library, destroy_response);
+	       LOAD(library, add_response_header) && LOAD(library, queue_response) &&
+	       LOAD(library, destroy_response);
 }
 
 /* Takes over `response`, which may be NULL. */
@@ -70,10 +71,12 @@ static enum MHD_Result send_buffer(struct MHD_Connection *connection, unsigned s
 {
 	if (body->failed)
 		return MHD_NO;
-	return send_response(connection, status, type, mhd.create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_COPY));
+	return send_response(connection, status, type,
+			     mhd.create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_COPY));
 }
 
-static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status, const char *cause, const char *remedy)
+static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status, const char *cause,
+			      const char *remedy)
 {
 	AUTO(buffer_deinit) struct buffer body = { 0 };
 
@@ -92,21 +95,28 @@ static enum MHD_Result send_metrics(struct http *http, struct MHD_Connection *co
 	return send_buffer(connection, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
 }
 
-static enum MHD_Result send_profile(struct http *http, struct MHD_Connection *connection, enum perfmon_kind kind)
+static enum MHD_Result send_profile(struct http *http, struct MHD_Connection *connection,
+				    enum perfmon_kind kind)
 {
 	const char *asked = mhd.lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "seconds");
-	const union MHD_ConnectionInfo *info = mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+	const union MHD_ConnectionInfo *info =
+		mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
 	uint64_t seconds = HTTP_DEFAULT_SECONDS;
 	struct error error;
 
 	if (asked && !arguments_number(asked, 1, HTTP_MAX_SECONDS, &seconds))
-		return refuse(connection, MHD_HTTP_BAD_REQUEST, "seconds is out of range", "give a whole number from 1 to " TEXT(HTTP_MAX_SECONDS));
+		return refuse(connection, MHD_HTTP_BAD_REQUEST, "seconds is out of range",
+			      "give a whole number from 1 to " TEXT(HTTP_MAX_SECONDS));
 	if (atomic_fetch_add(&http->profiles, 1) >= HTTP_MAX_PROFILES) {
 		atomic_fetch_sub(&http->profiles, 1);
-		return refuse(connection, MHD_HTTP_TOO_MANY_REQUESTS, TEXT(HTTP_MAX_PROFILES) " profiles are being taken", "try again when one has ended");
+		return refuse(connection, MHD_HTTP_TOO_MANY_REQUESTS,
+			      TEXT(HTTP_MAX_PROFILES) " profiles are being taken",
+			      "try again when one has ended");
 	}
 
-	AUTO(fd_close) int fd = scrape_profile(http->source, kind, seconds * NS_PER_SECOND, info ? info->connect_fd : -1, &error);
+	AUTO(fd_close)
+	int fd = scrape_profile(http->source, kind, seconds * NS_PER_SECOND, info ? info->connect_fd : -1,
+				&error);
 	atomic_fetch_sub(&http->profiles, 1);
 	if (fd < 0)
 		return refuse(connection, MHD_HTTP_SERVICE_UNAVAILABLE, error.cause, error.remedy);
@@ -123,20 +133,24 @@ static const char *header(struct MHD_Connection *connection, const char *name)
 }
 
 /* It answers as soon as the headers are in, so no body is ever read, and the connection then closes. */
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path, const char *method,
-			      const char *version, const char *upload,
-			      size_t *upload_size, // NOLINT(readability-non-const-parameter): the library's type
-			      void **state)
+static enum MHD_Result
+answer(void *context, struct MHD_Connection *connection, const char *path, const char *method,
+       const char *version, const char *upload,
+       size_t *upload_size, // NOLINT(readability-non-const-parameter): the library's type
+       void **state)
 {
 	struct http *http = context;
 
 	(void)version, (void)upload, (void)upload_size, (void)state;
 	if (!gate_admits_host(http->gate, header(connection, MHD_HTTP_HEADER_HOST)))
-		return refuse(connection, MHD_HTTP_FORBIDDEN, "the Host header is not a loopback address", "use 127.0.0.1, [::1] or localhost");
+		return refuse(connection, MHD_HTTP_FORBIDDEN, "the Host header is not a loopback address",
+			      "use 127.0.0.1, [::1] or localhost");
 	if (!gate_admits_authorization(http->gate, header(connection, MHD_HTTP_HEADER_AUTHORIZATION)))
-		return refuse(connection, MHD_HTTP_UNAUTHORIZED, "the token is missing or wrong", "send Authorization: Bearer TOKEN");
+		return refuse(connection, MHD_HTTP_UNAUTHORIZED, "the token is missing or wrong",
+			      "send Authorization: Bearer TOKEN");
 	if (strcmp(method, MHD_HTTP_METHOD_GET) != 0)
-		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "that method is not served", "use GET");
+		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "that method is not served",
+			      "use GET");
 
 	if (strcmp(path, "/metrics") == 0)
 		return send_metrics(http, connection);
@@ -160,10 +174,11 @@ int http_start(struct http *http)
 		return EXIT_FAILURE;
 
 	signal(SIGPIPE, SIG_IGN);
-	http->daemon = mhd.start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
-					answer, http, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
-					HTTP_MAX_CONNECTIONS, MHD_OPTION_PER_IP_CONNECTION_LIMIT, per_address,
-					MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+	http->daemon = mhd.start_daemon(
+		MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+		answer, http, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
+		HTTP_MAX_CONNECTIONS, MHD_OPTION_PER_IP_CONNECTION_LIMIT, per_address,
+		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
 	return http->daemon ? EXIT_SUCCESS : cli_fail("cannot start the HTTP server: %s", strerror(errno));
 }
 

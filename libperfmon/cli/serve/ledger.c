@@ -43,7 +43,8 @@ static struct ledger_unit *unit_of(struct ledger *ledger, const struct profile *
 	AUTO(buffer_deinit) struct buffer name = { 0 };
 
 	text_append(&name, text == PROFILE_NONE ? NO_UNIT : profile_text(profile, text));
-	return ensure_unit(ledger, buffer_text(&name) && name.size < LEDGER_UNIT_BYTES ? buffer_text(&name) : OTHER_UNITS);
+	return ensure_unit(ledger, buffer_text(&name) && name.size < LEDGER_UNIT_BYTES ? buffer_text(&name)
+										       : OTHER_UNITS);
 }
 
 /* Time since a thread was last seen is a guess, which the next pass may take back. */

@@ -26,9 +26,10 @@ static int start_states(const struct meter *meter, struct tap *tap, struct error
 static int start_count(struct meter *meter, struct error *error)
 {
 	const struct source *source = meter->source;
-	const struct perfmon_count_options options = {
-		.size = sizeof(options), .target = &source->target, .events = source->events, .interval_ns = NS_PER_SECOND
-	};
+	const struct perfmon_count_options options = { .size = sizeof(options),
+						       .target = &source->target,
+						       .events = source->events,
+						       .interval_ns = NS_PER_SECOND };
 	struct perfmon_error *failure = NULL;
 
 	int r = perfmon_client_connect(&source->daemon, &meter->count_client, &failure);
@@ -143,7 +144,8 @@ static void add_interval(struct meter *meter)
 
 	pthread_mutex_lock(&meter->lock);
 	for (size_t i = 0; (row = perfmon_count_counter(meter->count, i)); i++) {
-		struct meter_counter *counter = row->flags & PERFMON_COUNTER_COUNTED ? ensure_counter(meter, row) : NULL;
+		struct meter_counter *counter =
+			row->flags & PERFMON_COUNTER_COUNTED ? ensure_counter(meter, row) : NULL;
 
 		if (!counter || seen[counter - meter->counters])
 			continue;
@@ -196,13 +198,14 @@ static int step(struct meter *meter, struct error *error)
 
 	r = read_states(meter, error);
 	if (r == 0)
-		return error_set(error, -ECONNRESET, "io.perfmond.profiler.Failed", NULL, "the session has ended (%s)",
-				 meter->tap.profile.end);
+		return error_set(error, -ECONNRESET, "io.perfmond.profiler.Failed", NULL,
+				 "the session has ended (%s)", meter->tap.profile.end);
 	if (r != -EAGAIN)
 		return r;
 
 	/* A scrape may sort the profile's spans, but changes no size. */
-	if (clock_now_ns() >= meter->replace_at_ns || profile_memory_bytes(&meter->tap.profile) > MAX_SESSION_BYTES)
+	if (clock_now_ns() >= meter->replace_at_ns ||
+	    profile_memory_bytes(&meter->tap.profile) > MAX_SESSION_BYTES)
 		return replace_session(meter, error);
 	interrupt_wait(perfmon_client_fd(meter->tap.client), RETRY_MS, true);
 	return 0;

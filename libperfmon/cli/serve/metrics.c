@@ -13,10 +13,13 @@ static const struct {
 	const char *help;
 	bool is_time;
 } sums[LEDGER_SUMS] = {
-	[LEDGER_CPU_NS] = { "perfmond_daemon_cpu_seconds_total", "CPU time of the daemon and of this user's worker.", true },
+	[LEDGER_CPU_NS] = { "perfmond_daemon_cpu_seconds_total",
+			    "CPU time of the daemon and of this user's worker.", true },
 	[LEDGER_SAMPLES] = { "perfmond_samples_total", "Samples behind the thread times.", false },
-	[LEDGER_LOST] = { "perfmond_lost_records_total", "Records dropped between the kernel and this server.", false },
-	[LEDGER_LATE_TICKS] = { "perfmond_late_ticks_total", "Ticks that went by without a pass over the threads.", false },
+	[LEDGER_LOST] = { "perfmond_lost_records_total",
+			  "Records dropped between the kernel and this server.", false },
+	[LEDGER_LATE_TICKS] = { "perfmond_late_ticks_total",
+				"Ticks that went by without a pass over the threads.", false },
 	[LEDGER_PASSES] = { "perfmond_passes_total", "Passes over the threads.", false },
 	[LEDGER_PASS_NS] = { "perfmond_pass_seconds_total", "Time spent in those passes.", true },
 };
@@ -48,7 +51,8 @@ static void append_seconds(struct buffer *out, uint64_t ns)
 
 static void append_ledger(struct buffer *out, const struct ledger *ledger)
 {
-	append_family(out, THREAD_SECONDS, "counter", "Time of all threads of a systemd unit, by their state.");
+	append_family(out, THREAD_SECONDS, "counter",
+		      "Time of all threads of a systemd unit, by their state.");
 	for (size_t i = 0; i < ledger->unit_count; i++)
 		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++) {
 			buffer_append_text(out, THREAD_SECONDS "{unit=");
@@ -64,7 +68,8 @@ static void append_ledger(struct buffer *out, const struct ledger *ledger)
 		else
 			buffer_printf(out, " %" PRIu64 "\n", ledger->sums[i].shown);
 	}
-	append_family(out, "perfmond_missing_reasons", "gauge", "Things that the daemon says it could not measure.");
+	append_family(out, "perfmond_missing_reasons", "gauge",
+		      "Things that the daemon says it could not measure.");
 	buffer_printf(out, "perfmond_missing_reasons %zu\n", ledger->missing);
 }
 
@@ -79,7 +84,8 @@ static void append_counters(struct buffer *out, const struct meter *meter, bool 
 		if (counter->is_level != levels)
 			continue;
 		if (!named)
-			append_family(out, name, levels ? "gauge" : "counter", "The chosen events, over the whole target.");
+			append_family(out, name, levels ? "gauge" : "counter",
+				      "The chosen events, over the whole target.");
 		named = true;
 		buffer_printf(out, "%s{event=", name);
 		append_label_value(out, counter->event);

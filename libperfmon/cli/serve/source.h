@@ -1,4 +1,5 @@
-/* What is served: one daemon's view of one target. Read-only once serving starts, so every thread may use it. */
+/* What is served: one daemon's view of one target. Read-only once serving starts, so every thread may use it.
+ */
 #pragma once
 
 #include <libperfmon/session.h>

@@ -57,8 +57,9 @@ struct perfmon_counter {
 };
 
 /* Returns once counting has begun. */
-PERFMON_API int perfmon_count_start(struct perfmon_client *client, const struct perfmon_count_options *options,
-				    struct perfmon_count **ret, struct perfmon_error **error);
+PERFMON_API int perfmon_count_start(struct perfmon_client *client,
+				    const struct perfmon_count_options *options, struct perfmon_count **ret,
+				    struct perfmon_error **error);
 
 /* Freeing a count before its last result ends it, and the client's connection with it. Accepts NULL. */
 PERFMON_API void perfmon_count_free(struct perfmon_count *count);
@@ -75,7 +76,8 @@ PERFMON_API int perfmon_count_stop(struct perfmon_count *count, struct perfmon_e
 /* What these two return is valid until perfmon_count_next() is called again. */
 
 /* A row of the current result; NULL past the last. */
-PERFMON_API const struct perfmon_counter *perfmon_count_counter(const struct perfmon_count *count, size_t index);
+PERFMON_API const struct perfmon_counter *perfmon_count_counter(const struct perfmon_count *count,
+								size_t index);
 
 /* The current result, as the protocol's Result, with "end" added to the last. NULL if there is none. */
 PERFMON_API const char *perfmon_count_json(const struct perfmon_count *count);

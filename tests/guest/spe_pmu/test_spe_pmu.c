@@ -213,7 +213,8 @@ static enum hrtimer_restart on_tick(struct hrtimer *timer)
 	struct pt_regs *regs = get_irq_regs();
 	uint i;
 
-	if (regs && !is_idle_task(current) && !(user_mode(regs) ? attr->exclude_user : attr->exclude_kernel) &&
+	if (regs && !is_idle_task(current) &&
+	    !(user_mode(regs) ? attr->exclude_user : attr->exclude_kernel) &&
 	    !strncmp(current->comm, only, strcspn(only, "\n")))
 		for (i = 0; i < burst && unit->writing; i++)
 			write_record(unit, regs);
@@ -342,7 +343,8 @@ static int __init load(void)
 
 	if (pmus < 1 || pmus > ARRAY_SIZE(devices) || nr_cpu_ids > MAX_CPUS)
 		return -EINVAL;
-	for_each_possible_cpu(cpu) {
+	for_each_possible_cpu(cpu)
+	{
 		struct unit *unit = per_cpu_ptr(&units, cpu);
 
 		hrtimer_init(&unit->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
