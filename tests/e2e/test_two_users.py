@@ -36,7 +36,8 @@ class EveryMethod(KnownAnswers):
 
     def setUp(self):
         super().setUp()
-        self.start_daemon()
+        (self.folder / "conf").write_text("[History]\nEnabled=yes\n")
+        self.start_daemon("--config", self.folder / "conf")
         self.own = self.start_workload("alpha", uid=ALICE)
         self.foreign = self.start_workload("omega", uid=BOB)
         self.recording = self.start_recording(BOB, target={"all": True}, buffer={"sizeBytes": 4096})
@@ -95,6 +96,10 @@ class EveryMethod(KnownAnswers):
         pid = self.foreign.pid
         for method in taking("target"):
             for target in {"pids": [pid]}, {"pids": [self.own.pid, pid]}, {"tids": [pid]}, {"uid": BOB}:
+                # A dump's processes may have gone, so it refuses no id, and leaves out what is another's.
+                if method.endswith(".Dump") and "uid" not in target:
+                    self.assertNothingOfBobs(self.ask_about(method, target))
+                    continue
                 with self.subTest(method, target=target), self.assertRefused("AccessDenied") as caught:
                     self.ask_about(method, target)
                 self.assertNotIn("omega", str(caught.exception))
