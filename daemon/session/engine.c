@@ -95,13 +95,28 @@ void engine_free(struct engine *engine)
 
 static int attach(struct engine *engine)
 {
-	int r = outputs_new(engine->programs, engine->drain, engine->ledger, &engine->outputs);
-	if (r == 0)
-		r = triggers_new(engine->programs, engine->outputs, engine->drain, &engine->triggers);
+	return outputs_new(engine->programs, engine->drain, engine->ledger, &engine->outputs)
+		       ?: triggers_new(engine->programs, engine->outputs, engine->drain, &engine->triggers);
+}
 
-	for (size_t i = 0; r >= 0 && i < ENGINE_HOOKS; i++)
-		r = engine->hook_fds[i] = programs_attach_hook(engine->programs, hooks[i]);
-	return r;
+static int refuse_attaching(int r, const char *what, struct error *error)
+{
+	return error_set(error, r, ERROR_FAILED,
+			 r == -EACCES || r == -EPERM
+				 ? "give the daemon CAP_SYS_ADMIN, or start it with --no-bpf"
+				 : "check the daemon's limits on descriptors and locked memory",
+			 "the daemon cannot open its %s: %s", what, strerror(-r));
+}
+
+int engine_attach_hooks(struct engine *engine, struct error *error)
+{
+	for (size_t i = 0; i < ENGINE_HOOKS; i++) {
+		if (engine->hook_fds[i] < 0)
+			engine->hook_fds[i] = programs_attach_hook(engine->programs, hooks[i]);
+		if (engine->hook_fds[i] < 0)
+			return refuse_attaching(engine->hook_fds[i], "hooks", error);
+	}
+	return 0;
 }
 
 int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *error)
@@ -114,11 +129,7 @@ int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *er
 	int r = engine->programs && !engine->slots ? attach(engine) : 0;
 	if (r < 0) {
 		detach(engine);
-		return error_set(error, r, ERROR_FAILED,
-				 r == -EACCES || r == -EPERM
-					 ? "give the daemon CAP_SYS_ADMIN, or start it with --no-bpf"
-					 : "check the daemon's limits on descriptors and locked memory",
-				 "the daemon cannot open its rings and hooks: %s", strerror(-r));
+		return refuse_attaching(r, "rings", error);
 	}
 
 	ledger_reset(engine->ledger, slot);

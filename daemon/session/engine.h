@@ -37,6 +37,11 @@ void engine_free(struct engine *engine);
 DEFINE_AUTO(struct engine *, engine_free)
 
 int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *error);
+
+/* Has forks, execs and exits reported, until the last slot is returned. It can wait for an RCU grace period.
+ */
+int engine_attach_hooks(struct engine *engine, struct error *error);
+
 void engine_return_slot(struct engine *engine, uint32_t slot);
 
 /* Moves the rings and triggers with CPUs that have gone offline or come online. Call it four times a second.

@@ -95,7 +95,14 @@ static int open_with_bpf(struct feed *feed, struct error *error)
 	struct control *control = feed->engine->programs->control;
 	const uint64_t bit = slot_bit(feed->slot);
 
-	int r = add_kernel_targets(feed);
+	/* A snapshot is over sooner than the hooks might be attached. */
+	int r = settings->kind != OUTPUT_STACKS || settings->suspend
+			? engine_attach_hooks(feed->engine, error)
+			: 0;
+	if (r < 0)
+		return r;
+
+	r = add_kernel_targets(feed);
 	if (r < 0)
 		return error_set(error, r, ERROR_LIMIT_EXCEEDED, "end other sessions, or name fewer targets",
 				 "sessions already follow %d processes and threads by id",

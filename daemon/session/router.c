@@ -1,10 +1,12 @@
 #include "session/router.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/clock.h"
 #include "pulse.h"
 #include "ring/slots.h"
@@ -13,6 +15,7 @@
 #include "thread.h"
 
 #define TIDY_INTERVAL_MS 500
+#define FLOOD_BYTES (UINT64_C(8) << 20)
 
 struct router {
 	struct inbox *inbox;
@@ -20,6 +23,8 @@ struct router {
 	atomic_bool quitting;
 	struct routing routing;
 	uint64_t tidied_ns;
+	uint64_t handled_bytes; /* since then */
+	uint64_t flood_bytes;   /* the most between two such times, since memory was last given back */
 };
 
 struct command;
@@ -227,6 +232,7 @@ static void handle_item(void *context, struct item *item)
 	struct courier *courier = &router->routing.courier;
 	void *payload = item_payload(item);
 
+	router->handled_bytes += item->size;
 	if (!router->routing.routed && item->type != ITEM_COMMAND && item->type != ITEM_KERNEL_CODE)
 		return;
 
@@ -287,6 +293,22 @@ static void send_and_wait(struct router *router)
 			courier_serve(courier, worker);
 }
 
+/* A first pass over many threads fills the queues once. Left alone, malloc would keep that much for good. */
+static void give_back_memory(struct router *router)
+{
+	const struct courier *courier = &router->routing.courier;
+	uint64_t bytes = router->handled_bytes;
+
+	SLOT_FOREACH(worker, courier->attached)
+		bytes += courier->recipients[worker].outbox.queued_bytes;
+	router->handled_bytes = 0;
+	router->flood_bytes = max_u64(router->flood_bytes, bytes);
+	if (router->flood_bytes > 4 * bytes + FLOOD_BYTES) {
+		malloc_trim(0);
+		router->flood_bytes = 0;
+	}
+}
+
 static void *router_main(void *argument)
 {
 	struct router *router = argument;
@@ -300,6 +322,7 @@ static void *router_main(void *argument)
 		inbox_take(router->inbox, handle_item, router);
 		if (now_ns - router->tidied_ns > TIDY_INTERVAL_MS * NS_PER_MS) {
 			courier_tidy(&router->routing.courier, now_ns);
+			give_back_memory(router);
 			router->tidied_ns = now_ns;
 		}
 		if (!router->quitting)

@@ -26,11 +26,14 @@ static bool take(struct json_slice *rest, char expected)
 /* These three return the position after the value that starts at `at`, or NULL if it does not end. */
 static const char *skip_string(const char *at, const char *end)
 {
-	for (at++; at < end; at++) {
-		if (*at == '"')
-			return at + 1;
-		if (*at == '\\' && ++at == end)
-			break;
+	for (const char *quote = at; (quote = memchr(quote + 1, '"', (size_t)(end - quote - 1)));) {
+		const char *escapes = quote;
+
+		/* The opening quote stops this. */
+		while (escapes[-1] == '\\')
+			escapes--;
+		if ((quote - escapes) % 2 == 0)
+			return quote + 1;
 	}
 	return NULL;
 }
