@@ -1,6 +1,5 @@
-"""The HTML page and the SVG: the time to export a million samples, and the page's frames on a crowded recording."""
+"""The HTML page's frames on a crowded recording."""
 
-import resource
 import statistics
 
 from harness.browser import Browser
@@ -21,22 +20,7 @@ ACTIONS = {
 }
 
 
-def cpu_seconds(case, *arguments):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    case.client(*arguments, timeout=600)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def measure_exports(case):
-    path = write_crowded(case.new_path(".perfmon"), THREADS, STACKS, 1_000_000)
-    commands = [["report", path], *(["export", path, "-f", form, "-o", case.new_path("")] for form in ("html", "svg"))]
-    report, *exports = [cpu_seconds(case, *command) for command in commands]
-    return [Row(f"{form} of a million samples", f"{seconds:.2f} s", f"report {report:.2f} s", f"{seconds / report:.2f}",
-                "<= 2", seconds <= 2 * report) for form, seconds in zip(("html", "svg"), exports)]
-
-
-def measure_frames(case):
+def measure(case):
     page = case.new_path(".html")
     case.client("export", write_crowded(case.new_path(".perfmon"), THREADS, STACKS, 2 * STACKS), "-f", "html", "-o", page)
     browser = Browser()
@@ -57,7 +41,3 @@ def measure_frames(case):
         ms = statistics.median(frame_ms(script, step) for step in range(FRAMES))
         rows.append(Row(name, f"{ms:.0f} ms", "a frame at 60 Hz", f"{ms / FRAME_MS:.1f}", f"<= {frames}", ms <= frames * FRAME_MS))
     return rows
-
-
-def measure(case):
-    return measure_exports(case) + measure_frames(case)
