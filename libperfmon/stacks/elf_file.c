@@ -315,15 +315,6 @@ static bool has_no_frame(struct elf_file *file, uint64_t address)
 	return symbol && symbol->start == address;
 }
 
-bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path,
-		      uint32_t *ret_line)
-{
-	struct go_function function;
-
-	return go_table_find(&file->go, address, &function) &&
-	       go_table_line(&file->go, &function, address, ret_path, ret_line);
-}
-
 static struct unwind_rule *rule_from_debug_frame(struct elf_file *file, uint64_t address)
 {
 	if (file->is_native && !file->has_read_debug_frame)

@@ -37,10 +37,6 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *re
 /* The symbol's name as in the file, which owns it, or NULL. */
 const char *elf_file_symbol(struct elf_file *file, uint64_t address);
 
-/* The source position in Go's own table. The file owns the path. */
-bool elf_file_go_line(const struct elf_file *file, uint64_t address, const char **ret_path,
-		      uint32_t *ret_line);
-
 /* The variable at an address of a process in which `code` maps this file's code, and how far into it. */
 const char *elf_file_data_symbol(struct elf_file *file, const struct mapping *code, uint64_t address,
 				 uint64_t *ret_offset);

@@ -15,8 +15,7 @@ struct index_entry {
 
 /* The start of a function's record. */
 struct function_record {
-	uint32_t text_offset, name, argument_bytes, defer_return, frame_sizes, files, lines, table_count,
-		unit;
+	uint32_t text_offset, name, argument_bytes, defer_return, frame_sizes;
 };
 
 static struct cursor from_offset(struct cursor cursor, uint64_t offset)
@@ -49,8 +48,7 @@ static bool read_header(struct cursor whole, struct go_table *ret)
 	cursor_u64(&header);
 	table.text_address = cursor_u64(&header);
 	table.names = from_offset(whole, cursor_u64(&header));
-	table.units = from_offset(whole, cursor_u64(&header));
-	table.files = from_offset(whole, cursor_u64(&header));
+	cursor_take(&header, 2 * sizeof(uint64_t)); /* where the units and the files are */
 	table.values = from_offset(whole, cursor_u64(&header));
 	table.functions = from_offset(whole, cursor_u64(&header));
 	if (header.failed || pointer_bytes != 8 || table.instruction_bytes == 0 || count == 0 ||
@@ -146,9 +144,6 @@ bool go_table_find(const struct go_table *table, uint64_t address, struct go_fun
 		.name = name,
 		.start = table->text_address + entry.text_offset,
 		.frame_sizes = record.frame_sizes,
-		.files = record.files,
-		.lines = record.lines,
-		.unit = record.unit,
 	};
 	return true;
 }
@@ -194,25 +189,4 @@ bool go_table_frame_bytes(const struct go_table *table, const struct go_function
 			  int32_t *ret)
 {
 	return value_at(table, function->frame_sizes, address - function->start, ret);
-}
-
-bool go_table_line(const struct go_table *table, const struct go_function *function, uint64_t address,
-		   const char **ret_file, uint32_t *ret_line)
-{
-	int32_t file;
-	int32_t line;
-
-	if (!value_at(table, function->files, address - function->start, &file) ||
-	    !value_at(table, function->lines, address - function->start, &line))
-		return false;
-
-	struct cursor unit = from_offset(table->units, ((uint64_t)function->unit + (uint64_t)file) * 4);
-	struct cursor path = from_offset(table->files, cursor_u32(&unit));
-	const char *text = cursor_string(&path);
-	if (unit.failed || !text)
-		return false;
-
-	*ret_file = text;
-	*ret_line = (uint32_t)line;
-	return true;
 }

@@ -12,14 +12,13 @@ struct go_table {
 	uint64_t text_address;
 	uint32_t function_count;
 	uint8_t instruction_bytes;
-	struct cursor names, units, files, values, functions;
+	struct cursor names, values, functions;
 };
 
 struct go_function {
 	const char *name;
 	uint64_t start;
-	uint32_t frame_sizes, files, lines; /* offsets in the table's `values`; 0 for none */
-	uint32_t unit;
+	uint32_t frame_sizes; /* an offset in the table's `values`; 0 for none */
 };
 
 /* Leaves the table empty if the file has none that it understands. */
@@ -30,7 +29,3 @@ bool go_table_find(const struct go_table *table, uint64_t address, struct go_fun
 /* How far the function has lowered the stack pointer at an address. */
 bool go_table_frame_bytes(const struct go_table *table, const struct go_function *function, uint64_t address,
 			  int32_t *ret);
-
-/* The innermost source position, which is in another function if that one was inlined. */
-bool go_table_line(const struct go_table *table, const struct go_function *function, uint64_t address,
-		   const char **ret_file, uint32_t *ret_line);

@@ -14,6 +14,7 @@ static const char *const start_up[] = {
 	"thread_start", "runtime.goexit*", "ret_from_fork*", "kthread", NULL,
 };
 static const char *const c_libraries[] = { "libc.so*", "libc-*.so", "libpthread*", "ld-musl-*", NULL };
+static const char *const standard_functions[] = { "std::*", "<std::*", "__gthread_*", NULL };
 static const char *const kernel_entries[] = {
 	"entry_*", "do_syscall_*", "*_sys_call", "asm_*", "el0*", "do_el0_*", "invoke_syscall*", NULL,
 };
@@ -35,6 +36,11 @@ bool gist_is_c_library(const char *module_name)
 	return gist_matches(module_name, c_libraries);
 }
 
+bool gist_is_standard_function(const char *name)
+{
+	return gist_matches(name, standard_functions);
+}
+
 enum trait {
 	TRAITS_KNOWN = 1 << 0,
 	TRAIT_START_UP = 1 << 1,
@@ -43,6 +49,7 @@ enum trait {
 	TRAIT_SCHEDULER = 1 << 4,
 	TRAIT_PYTHON = 1 << 5,
 	TRAIT_INTERPRETER = 1 << 6,
+	TRAIT_STANDARD = 1 << 7,
 };
 
 struct gist_frame {
@@ -83,6 +90,7 @@ static uint32_t find_traits(const char *label, const char *module, bool is_kerne
 		return traits | (gist_matches(label, kernel_entries) ? TRAIT_KERNEL_ENTRY : 0) |
 		       (gist_matches(label, scheduler) ? TRAIT_SCHEDULER : 0);
 	return traits | (gist_is_c_library(module) ? TRAIT_C_LIBRARY : 0) |
+	       (gist_is_standard_function(label) ? TRAIT_STANDARD : 0) |
 	       (strcmp(module, PROFILE_PYTHON_MODULE) == 0 ? TRAIT_PYTHON : 0) |
 	       (text_is_python_interpreter(module) ? TRAIT_INTERPRETER : 0);
 }
@@ -133,6 +141,20 @@ static struct frames without_library_insides(struct frames frames)
 	while (frames.count > 1 && has_trait(frames, frames.count - 1, TRAIT_C_LIBRARY) &&
 	       has_trait(frames, frames.count - 2, TRAIT_C_LIBRARY))
 		frames.count--;
+	return frames;
+}
+
+/* Ends at the program's own call of the wrappers around a wait, if that can be seen. */
+static struct frames without_wrappers(struct frames frames)
+{
+	size_t own = frames.count - 1;
+
+	if (!has_trait(frames, own, TRAIT_C_LIBRARY | TRAIT_STANDARD))
+		return frames;
+	while (own > 0 && has_trait(frames, own - 1, TRAIT_STANDARD))
+		own--;
+	if (own > 0 && frame_at(frames, own - 1)->named && !has_trait(frames, own - 1, TRAIT_C_LIBRARY))
+		frames.count = own + 1;
 	return frames;
 }
 
@@ -269,7 +291,8 @@ static int work_out(struct gist *gist, int32_t stack, enum profile_state state)
 	if (user.count == 0)
 		return add_frames(gist, without_scheduler(without_start_up(kernel)));
 
-	int r = add_frames(gist, without_library_insides(without_start_up(user)));
+	user = without_library_insides(without_start_up(user));
+	int r = add_frames(gist, state == PROFILE_BLOCKED ? without_wrappers(user) : user);
 	/* How a runnable thread lost its CPU says little about it. */
 	if (r < 0 || kernel.count == 0 || state == PROFILE_RUNNABLE)
 		return r;

@@ -36,3 +36,6 @@ DEFINE_AUTO_VALUE(struct gist, gist_deinit)
 bool gist_matches(const char *name, const char *const *patterns);
 
 bool gist_is_c_library(const char *module_name);
+
+/* Whether a function is C++'s or Rust's own. Much of those libraries is compiled into the program. */
+bool gist_is_standard_function(const char *name);

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/interner.h"
+#include "views/gist.h"
 
 #define MAX_ROOTS 5
 #define MAX_WAITER_LINES 8
@@ -266,6 +267,18 @@ static bool is_plumbing(const json_t *frame)
 	       strncmp(basename(text_member(frame, "module")), "libc.so", strlen("libc.so")) == 0;
 }
 
+/* The outermost of the standard library's wrappers around `leaf`, if the program is seen to call it. */
+static size_t skip_wrappers(const json_t *frames, size_t leaf)
+{
+	size_t own = leaf;
+
+	while (gist_is_standard_function(text_member(json_array_get(frames, own), "function")))
+		own++;
+	return own > leaf && own < json_array_size(frames) && !is_plumbing(json_array_get(frames, own))
+		       ? own - 1
+		       : leaf;
+}
+
 /* The program's own innermost frames, outermost first. */
 static void append_place(struct buffer *out, const json_t *thread, const struct text_style *style)
 {
@@ -274,6 +287,7 @@ static void append_place(struct buffer *out, const json_t *thread, const struct 
 
 	while (leaf < json_array_size(frames) && is_plumbing(json_array_get(frames, leaf)))
 		leaf++;
+	leaf = skip_wrappers(frames, leaf);
 	for (end = leaf; end < min_u64(json_array_size(frames), leaf + PLACE_FRAMES); end++)
 		if (is_plumbing(json_array_get(frames, end)))
 			break;

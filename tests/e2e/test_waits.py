@@ -6,6 +6,7 @@ import os
 import time
 
 from harness import ALICE, BOB, TestCase, wait_until, workload_program
+from harness.languages import LANGUAGES, compile_with
 from harness.process import children_of, thread_status
 
 
@@ -87,6 +88,29 @@ class Objects(WithDaemon):
         self.assertWait(threads["tcp"], "socket", "tcp 127.0.0.1:{client} -> 127.0.0.1:{server}".format(**process.ready))
         self.assertEqual(threads["tcp"]["wait"]["syscall"], "read")
 
+    def start_storage(self, *arguments):
+        process = self.start(workload_program("storage"), *arguments)
+        if not process.read_json()["possible"]:
+            self.skipTest("userfaultfd or O_DIRECT is not available here")
+        return process
+
+    def test_a_page_fault(self):
+        process = self.start_storage("fault")
+        self.await_rest(process.pid)
+        self.assertWait(self.snapshot(process.pid)[1]["storage"], "pageFault", None)
+
+    def test_disk_io(self):
+        if os.major(self.folder.stat().st_dev) == 0:
+            self.skipTest("the test's folder is not directly on a block device")
+        path = self.folder / "data"
+        process = self.start_storage("disk", path)
+
+        def is_on_disk():
+            wait = self.snapshot(process.pid)[1]["storage"].get("wait") or {}
+            return (wait.get("kind"), wait.get("syscall"), wait.get("object")) == ("diskIo", "pread64", str(path))
+
+        wait_until(is_on_disk, "a read to wait for the disk")
+
     def test_time_blocked_counts_from_before_the_daemon(self):
         started = time.monotonic()
         process = self.hang("queue", 1)
@@ -106,6 +130,50 @@ class Objects(WithDaemon):
         self.assertWait(threads["normal"], "mutex", "normal")
         self.assertWait(threads["hang"], "file", "fd 0")
         self.assertIn("owners of locks", " ".join(reply["quality"]["missing"]))
+
+
+class Languages(WithDaemon):
+    # Go's first build compiles its runtime.
+    timeout_seconds = 240
+
+    def start_built(self, compiler, *arguments):
+        process = self.start(compile_with(self, compiler, *arguments))
+        process.read_json()
+        return process
+
+    def assertUnowned(self, process, function):
+        """Waits until a thread sleeps in `function`. Returns its wait."""
+        found = []
+
+        def look():
+            reply, _ = self.snapshot(process.pid)
+            self.assertEqual(reply["deadlocks"], [])
+            for thread in reply["threads"]:
+                wait = thread.get("wait") or {}
+                self.assertIsNone(wait.get("ownerTid"), thread)
+                if wait.get("syscall") == "futex" and any(function in frame["function"] for frame in thread["frames"]):
+                    found.append(wait)
+            return found
+
+        wait_until(look, f"a thread to sleep in {function}")
+        self.assertEqual(found[0]["kind"], "futex", found)
+        return found[0]
+
+    def test_go_futex_has_no_owner(self):
+        self.assertUnowned(self.start_built("go", LANGUAGES / "held.go"), "runtime.futexsleep")
+
+    def test_rust_futex_has_no_owner(self):
+        wait = self.assertUnowned(self.start_built("rustc", "-O", LANGUAGES / "held.rs"), "lock_contended")
+        self.assertIn("held::LOCK", wait["object"])
+
+    def test_cxx_wrappers_do_not_hide_the_caller(self):
+        process = self.start_built("g++", "-O2", "-g", "-pthread", LANGUAGES / "held.cc")
+        self.await_rest(process.pid)
+        self.start_daemon()
+        place = r"update_table > std::lock_guard\S*\n"
+        self.assertRegex(self.client("stacks", "-p", process.pid).stdout, r"on mutex table_lock, held .*\n +in .*" + place)
+        done = self.client("record", "-p", process.pid, "-d", "200ms", "-o", self.folder / "held.perfmon")
+        self.assertRegex(done.stdout + done.stderr, r"lost on mutex table_lock\n.*" + place)
 
 
 class Deadlocks(WithDaemon):
