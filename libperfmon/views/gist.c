@@ -14,7 +14,8 @@ static const char *const start_up[] = {
 	"thread_start", "runtime.goexit*", "ret_from_fork*", "kthread", NULL,
 };
 static const char *const c_libraries[] = { "libc.so*", "libc-*.so", "libpthread*", "ld-musl-*", NULL };
-static const char *const standard_functions[] = { "std::*", "<std::*", "__gthread_*", NULL };
+static const char *const standard_functions[] = { "std::*",       "<std::*",          "__gthread_*",
+						  "core::ops::*", "<alloc::boxed::*", NULL };
 static const char *const kernel_entries[] = {
 	"entry_*", "do_syscall_*", "*_sys_call", "asm_*", "el0*", "do_el0_*", "invoke_syscall*", NULL,
 };

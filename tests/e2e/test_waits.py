@@ -163,8 +163,11 @@ class Languages(WithDaemon):
         self.assertUnowned(self.start_built("go", LANGUAGES / "held.go"), "runtime.futexsleep")
 
     def test_rust_futex_has_no_owner(self):
-        wait = self.assertUnowned(self.start_built("rustc", "-O", LANGUAGES / "held.rs"), "lock_contended")
-        self.assertIn("held::LOCK", wait["object"])
+        process = self.start_built("rustc", "-O", LANGUAGES / "held.rs")
+        self.assertIn("held::LOCK", self.assertUnowned(process, "lock_contended")["object"])
+        # The closure is inlined into the thread's start-up code, which must not pass for the caller.
+        done = self.client("record", "-p", process.pid, "-d", "200ms", "-o", self.folder / "held.perfmon")
+        self.assertRegex(done.stdout + done.stderr, r"lost on futex held::LOCK.*\n.* > syscall\n")
 
     def test_cxx_wrappers_do_not_hide_the_caller(self):
         process = self.start_built("g++", "-O2", "-g", "-pthread", LANGUAGES / "held.cc")
