@@ -292,6 +292,13 @@ static int work_out(struct gist *gist, int32_t stack, enum profile_state state)
 	if (user.count == 0)
 		return add_frames(gist, without_scheduler(without_start_up(kernel)));
 
+	/* A walk that lost its way ends in addresses outside any file. */
+	while (profile_stack_truncated(gist->profile, stack) && user.count > 1 && !frame_at(user, 0)->named &&
+	       frame_at(user, 0)->module == PROFILE_NONE) {
+		user.indices++;
+		user.count--;
+	}
+
 	user = without_library_insides(without_start_up(user));
 	int r = add_frames(gist, state == PROFILE_BLOCKED ? without_wrappers(user) : user);
 	/* How a runnable thread lost its CPU says little about it. */

@@ -13,6 +13,7 @@
 /* A thread that is busy for one part in this many is described by where it runs. */
 #define BUSY_PARTS 10
 #define CALL_SEPARATOR " > "
+#define MORE "..."
 
 void live_deinit(struct live *live)
 {
@@ -190,40 +191,57 @@ int live_list(const struct live *live, const struct live_query *query, struct li
 	return r;
 }
 
+static const char *step_word(const struct gist *gist, size_t index)
+{
+	return interner_get(&gist->words, gist->steps.items[index], NULL);
+}
+
+/* The innermost of the first `count` steps, as many as fit. */
+static void append_steps(struct buffer *out, const struct gist *gist, size_t count, size_t columns)
+{
+	AUTO(buffer_deinit) struct buffer calls = { 0 };
+	size_t first = count;
+
+	for (size_t used = strlen(MORE); first > 0; first--) {
+		used += strlen(CALL_SEPARATOR) + text_columns(step_word(gist, first - 1));
+		if (used > columns && first < count)
+			break;
+	}
+	buffer_append_text(&calls, first > 0 ? MORE : "");
+	for (size_t i = first; i < count; i++)
+		buffer_printf(&calls, "%s%s", calls.size ? CALL_SEPARATOR : "", step_word(gist, i));
+	text_append_fitted(out, buffer_text(&calls) ?: "", columns);
+}
+
 void live_append_calls(struct buffer *out, const struct live *live, const struct live_row *row,
 		       size_t columns)
 {
 	AUTO(gist_deinit) struct gist gist = { .profile = live->profile };
-	AUTO(buffer_deinit) struct buffer calls = { 0 };
 
 	out->failed |= gist_of_stack(&gist, row->stack, live_row_state(row)) < 0;
-	size_t first = gist.steps.count;
-	for (size_t used = strlen("..."); first > 0; first--) {
-		used += strlen(CALL_SEPARATOR) +
-			text_columns(interner_get(&gist.words, gist.steps.items[first - 1], NULL));
-		if (used > columns && first < gist.steps.count)
-			break;
-	}
-	buffer_append_text(&calls, first > 0 ? "..." : "");
-	for (size_t i = first; i < gist.steps.count; i++)
-		buffer_printf(&calls, "%s%s", calls.size ? CALL_SEPARATOR : "",
-			      (const char *)interner_get(&gist.words, gist.steps.items[i], NULL));
-	text_append_fitted(out, buffer_text(&calls) ?: "", columns);
+	append_steps(out, &gist, gist.steps.count, columns);
 }
 
-/* Returns the columns used. */
-static size_t append_wait(struct buffer *out, const struct live *live, uint32_t thread, size_t columns)
+/* What the thread waits for, and then where, if `row` is not NULL and a whole call fits. */
+static void append_wait(struct buffer *out, const struct live *live, const struct live_wait *wait,
+			const struct live_row *row, size_t columns)
 {
+	AUTO(gist_deinit) struct gist gist = { .profile = live->profile };
 	AUTO(buffer_deinit) struct buffer words = { 0 };
-	const struct live_wait *wait = &live->waits[thread];
 
-	if (wait->wait == PROFILE_NONE)
-		return 0;
 	verdict_append_wait(&words, live->profile, wait->wait, false);
 	if (wait->owner_tid)
 		buffer_printf(&words, ", held by %d", wait->owner_tid);
-	buffer_append_text(&words, ": ");
-	return text_append_fitted(out, buffer_text(&words) ?: "", columns);
+	columns -= text_append_fitted(out, buffer_text(&words) ?: "", columns);
+
+	out->failed |= row && gist_of_stack(&gist, row->stack, PROFILE_BLOCKED) < 0;
+	/* The wait says more than the kernel's step. */
+	const size_t count = saturating_sub(gist.steps.count, gist.ends_in_kernel);
+	if (count == 0 ||
+	    strlen(": " MORE CALL_SEPARATOR) + text_columns(step_word(&gist, count - 1)) > columns)
+		return;
+	buffer_append_text(out, ": ");
+	append_steps(out, &gist, count, columns - strlen(": "));
 }
 
 enum profile_state live_append_doing(struct buffer *out, const struct live *live, uint32_t thread,
@@ -243,9 +261,9 @@ enum profile_state live_append_doing(struct buffer *out, const struct live *live
 	VECTOR_FOREACH(row, &stacks.each)
 		if (row->ns[state] > (heaviest ? heaviest->ns[state] : 0))
 			heaviest = row;
-	if (!is_busy)
-		columns -= append_wait(out, live, thread, columns);
-	if (heaviest)
+	if (!is_busy && live->waits[thread].wait != PROFILE_NONE)
+		append_wait(out, live, &live->waits[thread], heaviest, columns);
+	else if (heaviest)
 		live_append_calls(out, live, heaviest, columns);
 	VECTOR_DEINIT(&stacks.each);
 	return state;

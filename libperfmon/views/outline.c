@@ -1,5 +1,7 @@
 #include "views/outline.h"
 
+#include <string.h>
+
 #include "base/arithmetic.h"
 
 /* What counts as heavy, in percent. Past the last, lines are dropped, since they would all end near the root.
@@ -37,9 +39,14 @@ int outline_add(struct outline *outline, const struct gist *gist, enum profile_s
 
 	if (descend(outline, &node, state, state) < 0)
 		return -ENOMEM;
-	for (size_t i = 0; i < gist->steps.count; i++)
+	for (size_t i = 0; i < gist->steps.count; i++) {
 		if (descend(outline, &node, gist->steps.items[i], state) < 0)
 			return -ENOMEM;
+		if (i == 0)
+			outline->nodes.items[node].is_cut =
+				strcmp(interner_get(&gist->words, gist->steps.items[0], NULL),
+				       PROFILE_TRUNCATED_LABEL) == 0;
+	}
 	outline->nodes.items[node].own += amount;
 	outline->nodes.items[node].marked += marked;
 	outline->total += amount;
@@ -60,7 +67,7 @@ static int list_heavy(struct outline *outline, unsigned percent)
 
 		if (node->parent == PROFILE_NONE)
 			continue;
-		if (node->unlisted < heavy)
+		if ((node->is_cut ? node->own : node->unlisted) < heavy)
 			outline->nodes.items[node->parent].unlisted += node->unlisted;
 		else if (VECTOR_PUSH(&outline->lines,
 				     (struct outline_line){ i, node->state, node->unlisted }) < 0)

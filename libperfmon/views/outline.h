@@ -15,6 +15,7 @@ struct outline_node {
 	uint64_t own;
 	uint64_t marked;   /* of `own` */
 	uint64_t unlisted; /* here and below */
+	bool is_cut; /* "[truncated]": the stacks below it have nothing in common, so no line sums them */
 };
 
 struct outline_line {

@@ -21,10 +21,14 @@ void perf_places_restart(struct perf_places *places)
 	id_map_deinit(&places->thread_by_tid);
 	interner_deinit(&places->mapped);
 	interner_deinit(&places->kernel_names);
+	for (size_t i = 0; places->last_mapped && i < places->profile->modules.count; i++)
+		places->last_mapped[i] = 0;
 }
 
 void perf_places_deinit(struct perf_places *places)
 {
+	free(places->last_mapped);
+	places->last_mapped = NULL;
 	perf_places_restart(places);
 	free(places->file_offsets);
 	free(places->ranges);
@@ -83,8 +87,9 @@ int perf_places_init(struct perf_places *places, const struct profile *profile, 
 		.file_offsets = calloc(profile->frames.count + 1, sizeof(uint64_t)),
 		.ranges = calloc(profile->modules.count + 1, sizeof(struct perf_section)),
 		.execs = calloc(profile->processes.count + 1, sizeof(uint32_t)),
+		.last_mapped = calloc(profile->modules.count + 1, sizeof(uint64_t)),
 	};
-	if (!keys || !places->execs || !places->file_offsets || !places->ranges)
+	if (!keys || !places->execs || !places->file_offsets || !places->ranges || !places->last_mapped)
 		return -ENOMEM;
 
 	for (size_t i = 0; i < profile->frames.count; i++)
@@ -218,6 +223,15 @@ uint64_t perf_places_frame(struct perf_places *places, uint32_t thread, const st
 		real ? (struct perf_section){ real - before, PAGE_BYTES - (real - before) % PAGE_BYTES }
 		     : places->ranges[row->module];
 	const uint32_t process = places->profile->threads.items[thread].process;
+
+	if (!real) {
+		const uint64_t mapper = (process + UINT64_C(1)) << 32 | places->execs[process];
+
+		if (places->last_mapped[row->module] == mapper)
+			return range.offset + before;
+		places->last_mapped[row->module] = mapper;
+	}
+
 	const uint64_t key[] = { process, places->execs[process], row->module, range.offset,
 				 offset - before };
 

@@ -14,6 +14,8 @@ struct perf_places {
 	uint64_t *file_offsets;      /* by frame */
 	struct perf_section *ranges; /* by module */
 	uint32_t *execs; /* by process: how often it has taken its pid, and so lost its mappings */
+	/* By module: the process and exec that last used its made-up range, to spare a look in `mapped`. */
+	uint64_t *last_mapped;
 
 	struct id_map process_by_pid; /* these two hold an index plus one */
 	struct id_map thread_by_tid;

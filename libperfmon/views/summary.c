@@ -452,6 +452,8 @@ void view_summary(struct buffer *out, const struct profile *profile, const struc
 		append_heads(&summary);
 	else if (filter_narrows(&account->filter))
 		buffer_append_text(out, "Nothing matches the filters.\n");
+	else if (profile->warning[0])
+		buffer_append_text(out, "The part of the file that can be read holds no sample.\n");
 	else
 		buffer_append_text(out, summary.event ? "The event was never sampled. If it is rare, or the "
 							"run short, record each one: -c 1.\n"

@@ -195,6 +195,8 @@ class Reading(PerfCase):
             self.assertIn("cut short", result.stderr)
             counts.append(json.loads(result.stdout)["quality"]["samples"])
         self.assertTrue(0 < counts[0] < counts[1] < counts[2] == whole, counts)
+        path.write_bytes(data[:start + 1])
+        self.assertIn("that can be read holds no sample", self.client("report", path).stdout)
         path.write_bytes(data[:60])
         self.assertIn("header", self.client("report", path, status=1).stderr)
         path.write_bytes(data[7::-1] + data[8:])

@@ -82,7 +82,10 @@ class Top(TestCase):
         self.start_top("-p", convoy.pid)
         self.press("t")
         refresher = self.see(r"(\d+) refresher ")[1]
-        self.see(rf"worker .* mutex cache_lock, held by {refresher}: ")
+        self.tmux("resize-window", "-x", 160, "-y", 20)
+        self.see(rf"worker .* mutex cache_lock, held by {refresher}: .*lookup > \w+ *$")
+        self.tmux("resize-window", "-x", 110, "-y", 20)
+        self.see(rf"worker .* mutex cache_lock, held by {refresher} *$")
 
     def test_without_a_terminal(self):
         self.assertIn("needs a terminal", self.client("top", status=2).stderr)

@@ -14,6 +14,7 @@
 #include "base/utf8.h"
 #include "client/failure.h"
 #include "profile/chunk.h"
+#include "profile/forget.h"
 #include "profile/reader.h"
 #include "profile/writer.h"
 #include "views/export.h"
@@ -130,6 +131,145 @@ static void weights_add_up_to_lifetimes(void **state)
 	}
 }
 
+/* Has the tables of make_chunk(), and nothing has happened yet. */
+static void begin_profile(struct profile *profile, uint64_t seed)
+{
+	AUTO(buffer_deinit) struct buffer chunk = { 0 };
+
+	make_chunk(&chunk, &(struct random){ seed });
+	assert_int_equal(add(profile, header, strlen(header)), 0);
+	assert_int_equal(add(profile, chunk.data, chunk.size), 0);
+	profile->samples.count = profile->spans.count = profile->times.count = 0;
+	profile->elapsed_ns = 0;
+}
+
+struct actor {
+	enum profile_state state;
+	struct profile_times sums;
+};
+
+/* Adds a period in which each thread has one state. As in a pass, one that stays blocked is not read again.
+ */
+static void add_period(struct profile *profile, struct actor *actors, struct random *random)
+{
+	const uint64_t start_ns = profile->elapsed_ns;
+
+	profile->elapsed_ns += profile->period_ns;
+	for (uint32_t thread = 0; thread < THREADS; thread++) {
+		struct actor *actor = &actors[thread];
+		const int32_t stack = (int32_t)random_between(random, 0, NODES - 1);
+
+		actor->sums.thread = thread;
+		if (start_ns == 0)
+			assert_true(VECTOR_PUSH(&profile->times, actor->sums) >= 0);
+		if (actor->state == PROFILE_ENDED)
+			continue;
+		if (start_ns == 0 || random_next(random) % 3 == 0) {
+			actor->state =
+				start_ns > 0 && random_next(random) % 20 == 0
+					? PROFILE_ENDED
+					: (enum profile_state)(random_next(random) % PROFILE_LIVE_STATES);
+
+			const struct profile_span span = { .start_ns = start_ns,
+							   .thread = thread,
+							   .stack = stack,
+							   .state = actor->state,
+							   .wait = PROFILE_NONE };
+			assert_true(VECTOR_PUSH(&profile->spans, span) >= 0);
+		}
+		if (actor->state == PROFILE_RUNNING) {
+			const struct profile_sample sample = { .time_ns = start_ns + 1,
+							       .weight = profile->period_ns,
+							       .thread = thread,
+							       .stack = stack };
+
+			assert_true(VECTOR_PUSH(&profile->samples, sample) >= 0);
+			actor->sums.running_ns += profile->period_ns;
+		} else if (actor->state == PROFILE_RUNNABLE) {
+			actor->sums.runnable_ns += profile->period_ns;
+		} else {
+			continue;
+		}
+		actor->sums.time_ns = profile->elapsed_ns;
+		assert_true(VECTOR_PUSH(&profile->times, actor->sums) >= 0);
+	}
+}
+
+/* By thread, state and stack. */
+struct amounts {
+	uint64_t ns[THREADS][PROFILE_LIVE_STATES][NODES - PROFILE_STACK_UNSAMPLED];
+};
+
+static struct amounts weigh_from(struct profile *profile, uint64_t from_ns)
+{
+	AUTO(account_deinit) struct account account = { 0 };
+	AUTO(account_weights_deinit) struct account_weights weights = { 0 };
+	const uint32_t groups[THREADS] = { 0, 1, 2, 3, 4, 5 };
+	struct amounts amounts = { 0 };
+
+	assert_int_equal(account_build(&account, profile, &(struct account_filter){ .from_ns = from_ns }), 0);
+	assert_int_equal(account_weigh(&account, groups, &weights), 0);
+	VECTOR_FOREACH(weight, &weights)
+		amounts.ns[weight->group][weight->state][weight->stack - PROFILE_STACK_UNSAMPLED] +=
+			weight->amount;
+	return amounts;
+}
+
+static void forgetting_the_past_leaves_the_future_alone(void **state)
+{
+	(void)state;
+	for (uint64_t seed = 0; seed < 100; seed++) {
+		AUTO(profile_deinit) struct profile whole = { 0 };
+		AUTO(profile_deinit) struct profile forgetful = { 0 };
+		struct actor actors[2][THREADS] = { 0 };
+		struct random randoms[2] = { { seed }, { seed } };
+
+		begin_profile(&whole, seed);
+		begin_profile(&forgetful, seed);
+		for (uint64_t round = 0; round < 8; round++) {
+			const uint64_t from_ns = whole.elapsed_ns;
+
+			for (uint64_t i = 0; i <= (seed + round) % 5; i++) {
+				add_period(&whole, actors[0], &randoms[0]);
+				add_period(&forgetful, actors[1], &randoms[1]);
+			}
+
+			const struct amounts expected = weigh_from(&whole, from_ns);
+			const struct amounts found = weigh_from(&forgetful, from_ns);
+			assert_memory_not_equal(&expected, &(struct amounts){ 0 }, sizeof(expected));
+			assert_memory_equal(&found, &expected, sizeof(expected));
+
+			assert_int_equal(profile_forget_past(&forgetful), 0);
+			assert_int_equal(forgetful.samples.count, 0);
+			assert_true(forgetful.spans.count <= THREADS && forgetful.times.count <= THREADS);
+		}
+	}
+}
+
+/* As frame pointers give them where there are none: a stray address, and then the function that ran. */
+static void cut_stacks_share_no_line(void **state)
+{
+	static const char chunk[] =
+		"{\"strings\":[\"hot\",\"a\",\"b\"],\"frames\":[{},{\"function\":0},{\"function\":1},{"
+		"\"function\":2}],"
+		"\"stacks\":{\"parent\":[-2,0,0,-2],\"frame\":[0,1,2,3]},"
+		"\"processes\":[{\"id\":0,\"pid\":1,\"name\":\"p\"}],"
+		"\"threads\":[{\"id\":0,\"process\":0,\"tid\":1,\"name\":\"p\"}],"
+		"\"samples\":{\"thread\":[0,0,0],\"timeNs\":[1,2,3],\"stack\":[1,2,3],\"cpu\":[0,0,0],"
+		"\"weight\":[984000,8000,8000]},\"elapsedNs\":1000000}";
+	AUTO(profile_deinit) struct profile profile = { 0 };
+	AUTO(account_deinit) struct account account = { 0 };
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+
+	(void)state;
+	assert_int_equal(add(&profile, header, strlen(header)), 0);
+	assert_int_equal(add(&profile, chunk, strlen(chunk)), 0);
+	assert_int_equal(account_build(&account, &profile, NULL), 0);
+	view_summary(&text, &profile, &account, &(struct text_style){ .columns = 80, .rows = 24 });
+	assert_non_null(strstr(buffer_text(&text), "[truncated] > hot"));
+	assert_null(strstr(buffer_text(&text), "[truncated] > ..."));
+}
+
 static void a_mangled_chunk_is_refused_or_shown(void **state)
 {
 	static const char alphabet[] = "0123456789-,[]{}\":\\ \xff";
@@ -237,6 +377,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(weights_add_up_to_lifetimes),
+		cmocka_unit_test(forgetting_the_past_leaves_the_future_alone),
+		cmocka_unit_test(cut_stacks_share_no_line),
 		cmocka_unit_test(a_mangled_chunk_is_refused_or_shown),
 		cmocka_unit_test(every_prefix_opens_up_to_its_last_whole_chunk),
 		cmocka_unit_test(any_name_becomes_printable_and_fits),
