@@ -103,7 +103,7 @@ static __noinline __u64 choose_part(const struct control *control, struct lane *
 
 	if (lane->parted.pass_id != control->pass.id || lane->parted.id != (__u32)task->pid) {
 		lane->parted.pass_id = control->pass.id;
-		lane->parted.id = task->pid;
+		lane->parted.id = (__u32)task->pid;
 		lane->parted.switches = switches;
 		lane->parted.done_bytes = 0;
 	}

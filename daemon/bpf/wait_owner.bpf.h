@@ -157,7 +157,7 @@ static __always_inline int check_mutex(struct wait_look *look)
 		look->wait.kind = WAIT_MUTEX;
 		return set_lock_owner(look, in_word);
 	}
-	if ((kind & ~(MUTEX_TYPE_MASK | MUTEX_ROBUST | MUTEX_SHARED | MUTEX_ELISION_MASK)) ||
+	if ((kind & ~(__u32)(MUTEX_TYPE_MASK | MUTEX_ROBUST | MUTEX_SHARED | MUTEX_ELISION_MASK)) ||
 	    !(kind & (MUTEX_SHARED | MUTEX_ROBUST)) != !(look->wait.flags & WAIT_SHARED) ||
 	    !(kind & MUTEX_ROBUST) != (look->wait.value == MUTEX_CONTENDED))
 		return 0;
