@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -163,12 +162,8 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
-	/* A daemon that stays does now what would later hold up its loop, and gives back what loading took.
-	 */
-	if (!options->is_private && sessions->engine->programs) {
-		programs_load_listed(sessions->engine->programs);
-		malloc_trim(0);
-	}
+	if (!options->is_private)
+		sessions_prepare(sessions);
 
 	r = server_new(lifetime.event, listener_fd(listener),
 		       options->is_private ? SERVER_FOR_OWN_USER : SERVER_FOR_EVERYONE, &server);

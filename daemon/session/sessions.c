@@ -1,5 +1,7 @@
 #include "session/sessions.h"
 
+#include <malloc.h>
+
 #include "base/arithmetic.h"
 #include "pmu/perf_event.h"
 #include "session/opaque_id.h"
@@ -45,6 +47,13 @@ int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct 
 
 	*ret = MOVE(sessions);
 	return 0;
+}
+
+void sessions_prepare(struct sessions *sessions)
+{
+	if (sessions->engine->programs)
+		programs_load_listed(sessions->engine->programs);
+	malloc_trim(0);
 }
 
 void sessions_free(struct sessions *sessions)

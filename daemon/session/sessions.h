@@ -32,6 +32,9 @@ struct sessions {
 int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct sessions **ret,
 		 struct error *error);
 
+/* For a daemon that stays: does now what would later hold up its loop, and gives back what that took. */
+void sessions_prepare(struct sessions *sessions);
+
 /* Every session has been released. This runs the loop until they have gone, which their passes' deadlines
  * bound. */
 void sessions_free(struct sessions *sessions);

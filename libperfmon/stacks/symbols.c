@@ -37,7 +37,7 @@ static bool names_data(const GElf_Sym *entry, const char *name)
 static void add_table(struct symbols *symbols, Elf *elf, uint32_t type,
 		      bool (*is_wanted)(const GElf_Sym *, const char *))
 {
-	GElf_Shdr header;
+	GElf_Shdr header = { 0 };
 	Elf_Data *table = section_data(find_section(elf, type, &header));
 	Elf_Data *strings = table ? section_data(elf_getscn(elf, header.sh_link)) : NULL;
 	if (!strings || ((const char *)strings->d_buf)[strings->d_size - 1] != '\0')
