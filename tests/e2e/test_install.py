@@ -75,6 +75,7 @@ class Install(TestCase):
 
     def shell(self, script, uid=0, **options):
         """In the throwaway system. Returns the output."""
+        script = f'PATH="/usr/local/bin:$PATH"; {script}'
         return self.run_program(*self.enter, "-S", uid, "-G", uid, "sh", "-ec", script, **options).stdout
 
     def check_files(self, prefix):

@@ -17,7 +17,7 @@
 
 FRAME int slow_backend(void *milliseconds)
 {
-	return usleep((useconds_t)atol(milliseconds) * 1000);
+	return usleep((useconds_t)strtol(milliseconds, NULL, 10) * 1000);
 }
 
 FRAME void wait_for_vfork(char *milliseconds)
