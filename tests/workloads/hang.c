@@ -243,7 +243,7 @@ FRAME void sleep_a_day(void *unused)
 static void sockets(void)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) },
-			   own;
+			   own = { 0 };
 	const struct sockaddr_un path = { .sun_family = AF_UNIX, .sun_path = "hang.sock" };
 	const intptr_t server = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
 	const intptr_t local = socket(AF_UNIX, SOCK_STREAM, 0);
