@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "stacks/sections.h"
 
 #define INPUT_PIECE_BYTES ((size_t)1 << 20)
 #define OUTPUT_PIECE_BYTES ((size_t)4 << 20)
@@ -73,13 +74,6 @@ static int intake_next(struct intake *intake)
 	intake->offset += (uint64_t)count;
 	intake->left -= (uint64_t)count;
 	return count > 0;
-}
-
-static const char *section_name(Elf *elf, const GElf_Shdr *header)
-{
-	size_t names;
-
-	return (elf_getshdrstrndx(elf, &names) == 0 ? elf_strptr(elf, names, header->sh_name) : NULL) ?: "";
 }
 
 Elf_Scn *debug_section_find(Elf *elf, const char *name)

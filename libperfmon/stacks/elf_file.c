@@ -77,16 +77,11 @@ static int add_segments(struct elf_file *file, bool executable)
 
 static void find_sections(struct elf_file *file)
 {
-	size_t names;
-
-	if (elf_getshdrstrndx(file->elf, &names) != 0)
-		return;
-
 	for (Elf_Scn *section = elf_nextscn(file->elf, NULL); section;
 	     section = elf_nextscn(file->elf, section)) {
 		GElf_Shdr header;
 		const char *name =
-			gelf_getshdr(section, &header) ? elf_strptr(file->elf, names, header.sh_name) : NULL;
+			gelf_getshdr(section, &header) ? section_name(file->elf, &header) : NULL;
 
 		if (!name)
 			continue;

@@ -2,21 +2,25 @@
 
 #include <string.h>
 
-Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *ret_header)
+#define MAX_NAMES_BYTES (1 << 20)
+
+const char *section_name(Elf *elf, const GElf_Shdr *header)
 {
+	GElf_Shdr table;
 	size_t names;
 
-	if (elf_getshdrstrndx(elf, &names) != 0)
-		return NULL;
+	/* libelf would allocate whatever size a damaged table claims, again for every name. */
+	if (elf_getshdrstrndx(elf, &names) != 0 || !gelf_getshdr(elf_getscn(elf, names), &table) ||
+	    table.sh_size > MAX_NAMES_BYTES)
+		return "";
+	return elf_strptr(elf, names, header->sh_name) ?: "";
+}
 
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
-		const char *found = gelf_getshdr(section, ret_header)
-					    ? elf_strptr(elf, names, ret_header->sh_name)
-					    : NULL;
-
-		if (found && strcmp(found, name) == 0)
+Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *ret_header)
+{
+	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section))
+		if (gelf_getshdr(section, ret_header) && strcmp(section_name(elf, ret_header), name) == 0)
 			return section;
-	}
 	return NULL;
 }
 

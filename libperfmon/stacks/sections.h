@@ -6,6 +6,9 @@
 /* A larger section is left unread. */
 #define ELF_MAX_SECTION_BYTES (UINT64_C(1) << 30)
 
+/* Empty if it has none that can be read. */
+const char *section_name(Elf *elf, const GElf_Shdr *header);
+
 /* The first section of that name, or NULL. */
 Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *ret_header);
 
