@@ -164,7 +164,8 @@ class RecycledPid(KnownAnswers):
 class HostileFiles(KnownAnswers):
     def setUp(self):
         super().setUp()
-        self.start_daemon()
+        # libelf asks for whatever size a file claims, and copes with a refusal, which ASan would make fatal.
+        self.start_daemon(env={"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"})
         self.start_workload("omega", uid=BOB)
 
     def start_copy(self, name, damage=lambda image: None):
