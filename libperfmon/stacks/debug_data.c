@@ -112,12 +112,12 @@ static bool has_sane_tables(Elf *elf)
 {
 	GElf_Shdr header;
 
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section))
+	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section))
 		if (!gelf_getshdr(section, &header) ||
 		    ((header.sh_type == SHT_NOTE || header.sh_type == SHT_STRTAB) &&
 		     header.sh_size > ELF_MAX_SECTION_BYTES))
 			return false;
-	return elf_nextscn(elf, NULL);
+	return section_next(elf, NULL);
 }
 
 /* Build ids decide where both files have one. `checksum` may be NULL. */

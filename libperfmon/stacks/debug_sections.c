@@ -78,7 +78,7 @@ static int intake_next(struct intake *intake)
 
 Elf_Scn *debug_section_find(Elf *elf, const char *name)
 {
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
+	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
 		GElf_Shdr header;
 
 		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS || header.sh_size == 0)

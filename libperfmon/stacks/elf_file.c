@@ -77,11 +77,10 @@ static int add_segments(struct elf_file *file, bool executable)
 
 static void find_sections(struct elf_file *file)
 {
-	for (Elf_Scn *section = elf_nextscn(file->elf, NULL); section;
-	     section = elf_nextscn(file->elf, section)) {
+	for (Elf_Scn *section = section_next(file->elf, NULL); section;
+	     section = section_next(file->elf, section)) {
 		GElf_Shdr header;
-		const char *name =
-			gelf_getshdr(section, &header) ? section_name(file->elf, &header) : NULL;
+		const char *name = gelf_getshdr(section, &header) ? section_name(file->elf, &header) : NULL;
 
 		if (!name)
 			continue;
@@ -94,10 +93,16 @@ static void find_sections(struct elf_file *file)
 	}
 }
 
+/* libdw's own loops over them would take seconds. */
+static bool has_unreadable_sections(Elf *elf)
+{
+	return elf_nextscn(elf, NULL) && !section_next(elf, NULL);
+}
+
 static void read_build_id(struct elf_file *file)
 {
 	const void *bytes;
-	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
+	ssize_t size = has_unreadable_sections(file->elf) ? 0 : dwelf_elf_gnu_build_id(file->elf, &bytes);
 
 	for (ssize_t index = 0; size <= BUILD_ID_MAX_BYTES && index < size; index++)
 		snprintf(file->build_id + index * 2, 3, "%02x", ((const uint8_t *)bytes)[index]);

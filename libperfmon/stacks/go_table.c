@@ -63,7 +63,7 @@ static bool read_header(struct cursor whole, struct go_table *ret)
 /* What the dynamic linker would add the load address to and store at `address`, or 0. */
 static uint64_t relocated_value(Elf *elf, uint64_t address)
 {
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
+	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
 		GElf_Shdr header;
 		GElf_Rela entry;
 		Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_RELA

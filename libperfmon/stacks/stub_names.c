@@ -69,7 +69,7 @@ static const char *target_name(const struct symbols *symbols, Elf *elf, size_t t
 
 static void find_targets(struct stubs *stubs, const struct symbols *symbols, Elf *elf)
 {
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
+	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
 		GElf_Shdr header;
 		GElf_Rela entry;
 

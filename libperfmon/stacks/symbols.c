@@ -12,7 +12,7 @@
 
 static Elf_Scn *find_section(Elf *elf, uint32_t type, GElf_Shdr *ret_header)
 {
-	for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section))
+	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section))
 		if (gelf_getshdr(section, ret_header) && ret_header->sh_type == type)
 			return section;
 	return NULL;

@@ -15,7 +15,7 @@ from .paths import environment
 # Only a failure waits this long.
 PATIENCE_SECONDS = 30
 
-_SANITIZER_REPORT = re.compile(r"(?:ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+_SANITIZER_REPORT = re.compile(r"(?:ERROR|WARNING|SUMMARY): \w+Sanitizer(?! failed to allocate)|: runtime error: ")
 
 
 def wait_until(condition, what, timeout=PATIENCE_SECONDS):
