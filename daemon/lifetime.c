@@ -1,6 +1,7 @@
 #include "lifetime.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -23,6 +24,13 @@ static void raise_descriptor_limit(void)
 		return;
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Otherwise both thresholds follow the largest block ever freed, and each thread's heap keeps twice that. */
+static void bound_spare_memory(void)
+{
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+	mallopt(M_TRIM_THRESHOLD, 1 << 20);
 }
 
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata)
@@ -54,6 +62,7 @@ int lifetime_init(struct lifetime *lifetime)
 {
 	occupy_standard_descriptors();
 	raise_descriptor_limit();
+	bound_spare_memory();
 	signal(SIGPIPE, SIG_IGN);
 
 	int r = block_signal(SIGHUP) ?: sd_event_new(&lifetime->event);

@@ -15,7 +15,8 @@
 struct kernel_passes {
 	const struct programs *programs;
 	struct lanes lanes;
-	struct ring_buffer *list; /* NULL while it can only walk */
+	struct ring_buffer *list;
+	bool can_list; /* otherwise it can only walk */
 	VECTOR(uint32_t) listed;
 
 	bool list_complete;
@@ -40,7 +41,7 @@ static void choose_hook(struct kernel_passes *passes, const struct pass_request 
 {
 	const bool attached = passes->hook_fd >= 0;
 
-	if (!passes->list || !passes->list_complete || request->period_ns == UINT64_MAX)
+	if (!passes->can_list || !passes->list_complete || request->period_ns == UINT64_MAX)
 		return;
 
 	switch_rate_update(&passes->switch_rate, now_ns);
@@ -63,14 +64,14 @@ static bool must_walk(struct kernel_passes *passes, const struct pass_request *r
 	const bool can_be_joined = __atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) ||
 				   __atomic_load_n(&control->by_key[TARGET_KEY_CGROUP], __ATOMIC_RELAXED);
 
-	return overflowed || !passes->list || !passes->list_complete || request->fresh || request->census ||
+	return overflowed || !passes->can_list || !passes->list_complete || request->fresh || request->census ||
 	       (can_be_joined && now_ns - passes->walked_ns > JOINER_WALK_INTERVAL_NS);
 }
 
 /* Starts the list afresh: under a new epoch, no thread counts as being on it. */
 static int walk(struct kernel_passes *passes, struct lane_totals *totals, uint64_t now_ns)
 {
-	if (passes->list) {
+	if (passes->can_list) {
 		passes->last_epoch = passes->last_epoch % UINT32_MAX + 1;
 		__atomic_store_n(&passes->programs->control->pass.list_epoch, passes->last_epoch,
 				 __ATOMIC_SEQ_CST);
@@ -111,9 +112,8 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	const uint64_t now_ns = clock_now_ns();
 	struct lane_totals totals = { 0 };
 
-	if (!passes->list && programs_listed_fd(passes->programs) >= 0) {
-		passes->list =
-			ring_buffer__new(passes->programs->map_fds[MAP_LIST], take_listed, passes, NULL);
+	if (!passes->can_list && passes->list && programs_listed_fd(passes->programs) >= 0) {
+		passes->can_list = true;
 		passes->list_complete = false;
 	}
 	choose_hook(passes, request, now_ns);
@@ -125,7 +125,7 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	order->list_blocked = passes->hook_fd < 0;
 
 	passes->listed.count = 0;
-	if (passes->list)
+	if (passes->can_list)
 		ring_buffer__consume(passes->list);
 
 	int r;
@@ -174,6 +174,7 @@ int kernel_passes_new(const struct programs *programs, struct inbox *inbox, stru
 	passes->programs = programs;
 	passes->lanes = (struct lanes){ .programs = programs, .inbox = inbox, .ledger = ledger };
 	passes->hook_fd = -1;
+	passes->list = ring_buffer__new(programs->map_fds[MAP_LIST], take_listed, passes, NULL);
 	*ret = passes;
 	return 0;
 }
