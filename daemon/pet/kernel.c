@@ -64,8 +64,8 @@ static bool must_walk(struct kernel_passes *passes, const struct pass_request *r
 	const bool can_be_joined = __atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) ||
 				   __atomic_load_n(&control->by_key[TARGET_KEY_CGROUP], __ATOMIC_RELAXED);
 
-	return overflowed || !passes->can_list || !passes->list_complete || request->fresh || request->census ||
-	       (can_be_joined && now_ns - passes->walked_ns > JOINER_WALK_INTERVAL_NS);
+	return overflowed || !passes->can_list || !passes->list_complete || request->fresh ||
+	       request->census || (can_be_joined && now_ns - passes->walked_ns > JOINER_WALK_INTERVAL_NS);
 }
 
 /* Starts the list afresh: under a new epoch, no thread counts as being on it. */
