@@ -17,11 +17,6 @@
 /* sd-event takes 0 to mean a quarter of a second. */
 #define TIMER_ACCURACY_US 1
 
-const struct peer *connection_peer(const struct connection *connection)
-{
-	return &connection->peer;
-}
-
 size_t connection_queued_bytes(const struct connection *connection)
 {
 	return varlink_output_bytes(&connection->output);

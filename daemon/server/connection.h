@@ -35,8 +35,6 @@ void close_hook_attach(struct close_hook *hook, struct connection *connection, v
 /* Does nothing to a hook that is not attached. */
 void close_hook_detach(struct close_hook *hook);
 
-const struct peer *connection_peer(const struct connection *connection);
-
 /* Of replies that the socket has not yet taken. */
 size_t connection_queued_bytes(const struct connection *connection);
 
