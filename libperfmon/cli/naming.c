@@ -6,6 +6,7 @@
 
 #include "cli/cli.h"
 #include "cli/debuginfod.h"
+#include "stacks/build_id.h"
 #include "stacks/debug_data.h"
 #include "stacks/debug_sections.h"
 #include "stacks/local_file.h"
@@ -49,7 +50,7 @@ static void note_file(struct naming *naming, const char *path)
 	Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
 	struct found_file file = { 0 };
 
-	debug_build_id_of(elf, file.build_id);
+	build_id_read(elf, file.build_id);
 	if (file.build_id[0]) {
 		file.has_code = debug_section_find(elf, ".text");
 		file.path = strdup(path);

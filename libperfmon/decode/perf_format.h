@@ -12,6 +12,7 @@
 #define PERF_MISC_BUILD_ID_SIZE (1 << 15)
 #define PERF_AUXTRACE_ARM_SPE 4
 #define PERF_EVENT_UPDATE_NAME 2
+#define PERF_READ_FORMAT_LOST (1U << 4) /* PERF_FORMAT_LOST, which older headers lack */
 
 enum perf_user_record {
 	PERF_USER_ATTR = 64,

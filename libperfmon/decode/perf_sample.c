@@ -2,7 +2,6 @@
 
 #define WORD sizeof(uint64_t)
 #define FORMAT_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
-#define FORMAT_LOST (1U << 4)
 #define BRANCH_COUNTERS (1U << 19)
 #define BRANCH_WORDS 3
 #define TRAILER_FIELDS                                                                                   \
@@ -94,7 +93,7 @@ bool perf_origin_parse(const struct perf_file *file, const struct perf_record *r
 
 static struct cursor take_counters(struct cursor *body, uint64_t format)
 {
-	size_t words = 1 + count_bits(format & (PERF_FORMAT_ID | FORMAT_LOST));
+	size_t words = 1 + count_bits(format & (PERF_FORMAT_ID | PERF_READ_FORMAT_LOST));
 
 	if (!(format & PERF_FORMAT_GROUP))
 		return take_items(body, words + count_bits(format & FORMAT_TIMES), WORD);
@@ -113,7 +112,7 @@ bool perf_sample_next_counter(const struct perf_file *file, struct perf_sample *
 	take_items(&sample->counters, format & PERF_FORMAT_GROUP ? 0 : count_bits(format & FORMAT_TIMES),
 		   WORD);
 	*ret_id = cursor_u64(&sample->counters);
-	take_items(&sample->counters, count_bits(format & FORMAT_LOST), WORD);
+	take_items(&sample->counters, count_bits(format & PERF_READ_FORMAT_LOST), WORD);
 	return !sample->counters.failed;
 }
 

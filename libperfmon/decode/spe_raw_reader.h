@@ -1,5 +1,4 @@
-/* Reads a file of bare SPE packets. It names no code and no process; threads come from the context packets.
- */
+/* Reads a file of bare SPE packets. It names no code or process; threads come from context packets. */
 #pragma once
 
 #include "profile/profile.h"

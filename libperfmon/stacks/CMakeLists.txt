@@ -4,7 +4,7 @@ find_library(LIBIBERTY iberty REQUIRED)
 
 add_library(perfmon_stacks STATIC
   address_space.c
-  debug_frame.c
+  build_id.c
   debug_data.c
   debug_sections.c
   demangle.c

@@ -10,18 +10,7 @@ void address_space_deinit(struct address_space *space)
 
 static size_t first_ending_after(const struct address_space *space, uint64_t address)
 {
-	size_t low = 0;
-	size_t high = space->mappings.count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (space->mappings.items[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return VECTOR_COUNT_UP_TO(&space->mappings, end, address);
 }
 
 static struct mapping part_of(const struct mapping *mapping, uint64_t start, uint64_t end)

@@ -1,6 +1,5 @@
 #include "stacks/debug_data.h"
 
-#include <elfutils/libdwelf.h>
 #include <stdio.h>
 
 #include "base/cursor.h"
@@ -41,21 +40,6 @@ static void source_close(struct debug_source *source)
 	fd_close(&source->fd);
 }
 DEFINE_AUTO_VALUE(struct debug_source, source_close)
-
-static void format_build_id(const uint8_t *bytes, size_t size, char ret[BUILD_ID_MAX_BYTES * 2 + 1])
-{
-	ret[0] = '\0';
-	for (size_t index = 0; size <= BUILD_ID_MAX_BYTES && index < size; index++)
-		snprintf(ret + index * 2, 3, "%02x", bytes[index]);
-}
-
-void debug_build_id_of(Elf *elf, char ret[BUILD_ID_MAX_BYTES * 2 + 1])
-{
-	const void *bytes = NULL;
-	const ssize_t size = elf_kind(elf) == ELF_K_ELF ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
-
-	format_build_id(bytes, size > 0 ? (size_t)size : 0, ret);
-}
 
 int debug_data_new(int fd, const char *build_id, struct debug_client client, struct debug_data **ret)
 {
@@ -112,12 +96,11 @@ static bool has_sane_tables(Elf *elf)
 {
 	GElf_Shdr header;
 
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section))
-		if (!gelf_getshdr(section, &header) ||
-		    ((header.sh_type == SHT_NOTE || header.sh_type == SHT_STRTAB) &&
-		     header.sh_size > ELF_MAX_SECTION_BYTES))
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, &header));)
+		if ((header.sh_type == SHT_NOTE || header.sh_type == SHT_STRTAB) &&
+		    header.sh_size > ELF_MAX_SECTION_BYTES)
 			return false;
-	return section_next(elf, NULL);
+	return section_next(elf, NULL, &header);
 }
 
 /* Build ids decide where both files have one. `checksum` may be NULL. */
@@ -130,7 +113,7 @@ static bool matches(const struct debug_data *data, const struct debug_source *ca
 	if (elf_kind(candidate->elf) != ELF_K_ELF || !has_sane_tables(candidate->elf))
 		return false;
 
-	debug_build_id_of(candidate->elf, build_id);
+	build_id_read(candidate->elf, build_id);
 	if (build_id[0] && query->build_id[0])
 		return strcmp(build_id, query->build_id) == 0;
 	return checksum && debug_file_checksum(candidate->fd, &data->client, &actual) == 0 &&
@@ -140,6 +123,13 @@ static bool matches(const struct debug_data *data, const struct debug_source *ca
 static bool has_dwarf(Elf *elf)
 {
 	return debug_section_find(elf, ".debug_info");
+}
+
+static int worth_of(Elf *elf)
+{
+	if (has_dwarf(elf))
+		return 3;
+	return debug_section_find(elf, ".symtab") ? 2 : 1;
 }
 
 /* The first match with DWARF; else the first with symbols; else the first. */
@@ -165,9 +155,7 @@ static struct debug_source search(const struct debug_data *data, const struct de
 		if (!matches(data, &candidate, query, checksum))
 			continue;
 
-		const int worth = has_dwarf(candidate.elf)                       ? 3
-				  : debug_section_find(candidate.elf, ".symtab") ? 2
-										 : 1;
+		const int worth = worth_of(candidate.elf);
 		if (worth > best_worth) {
 			source_close(&best);
 			best = (struct debug_source){ MOVE(candidate.elf), MOVE_FD(candidate.fd) };
@@ -213,7 +201,7 @@ static void read_shared(struct debug_data *data, Elf *linking)
 	struct debug_query query = { 0 };
 	const struct cursor link = read_link(linking, ".gnu_debugaltlink", &query);
 
-	format_build_id(link.next, link.left, query.build_id);
+	build_id_format(link.next, link.left, query.build_id);
 	if (!query.build_id[0])
 		return;
 
@@ -280,7 +268,5 @@ void debug_data_source(struct debug_data *data, uint64_t address, struct source_
 struct unwind_rule *debug_data_unwind_rule(struct debug_data *data, uint64_t address)
 {
 	need(data, STAGE_FRAMES);
-
-	Dwarf_CFI *cfi = data->frames.dwarf ? dwarf_getcfi(data->frames.dwarf) : NULL;
-	return cfi ? unwind_rule_from_cfi(cfi, address) : NULL;
+	return dwarf_image_unwind_rule(&data->frames, address);
 }

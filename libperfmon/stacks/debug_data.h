@@ -7,6 +7,7 @@
 
 #include "base/cleanup.h"
 #include "stacks/source_map.h"
+#include "stacks/unwind_rule.h"
 
 struct debug_data;
 
@@ -25,6 +26,3 @@ void debug_data_source(struct debug_data *data, uint64_t address, struct source_
 
 /* From the separate file's .debug_frame. The caller frees the rule. NULL if there is none. */
 struct unwind_rule *debug_data_unwind_rule(struct debug_data *data, uint64_t address);
-
-/* Leaves `ret` empty if the file has none. */
-void debug_build_id_of(Elf *elf, char ret[BUILD_ID_MAX_BYTES * 2 + 1]);

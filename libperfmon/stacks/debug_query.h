@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "stacks/elf_file.h"
+#include "stacks/build_id.h"
 
 #define DEBUG_NAME_MAX_BYTES 1023
 #define DEBUG_MAX_CANDIDATES 64

@@ -78,10 +78,10 @@ static int intake_next(struct intake *intake)
 
 Elf_Scn *debug_section_find(Elf *elf, const char *name)
 {
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
-		GElf_Shdr header;
+	GElf_Shdr header;
 
-		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS || header.sh_size == 0)
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, &header));) {
+		if (header.sh_type == SHT_NOBITS || header.sh_size == 0)
 			continue;
 
 		const char *found = section_name(elf, &header);
@@ -336,4 +336,11 @@ void dwarf_image_deinit(struct dwarf_image *image)
 	free(image->bytes);
 	held_bytes -= image->size;
 	*image = (struct dwarf_image){ 0 };
+}
+
+struct unwind_rule *dwarf_image_unwind_rule(const struct dwarf_image *image, uint64_t address)
+{
+	Dwarf_CFI *cfi = image->dwarf ? dwarf_getcfi(image->dwarf) : NULL;
+
+	return cfi ? unwind_rule_from_cfi(cfi, address) : NULL;
 }

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "stacks/debug_query.h"
+#include "stacks/unwind_rule.h"
 
 /* Once inflated: of one file, and of all that are held at once. */
 #define DWARF_MAX_FILE_BYTES (UINT64_C(2) << 30)
@@ -51,3 +52,6 @@ struct dwarf_image {
 int dwarf_image_init(struct dwarf_image *image, const struct debug_source *source, enum dwarf_part part,
 		     const struct debug_client *client);
 void dwarf_image_deinit(struct dwarf_image *image);
+
+/* From an image of DWARF_PART_FRAMES. The caller frees the rule. NULL if there is none for the address. */
+struct unwind_rule *dwarf_image_unwind_rule(const struct dwarf_image *image, uint64_t address);

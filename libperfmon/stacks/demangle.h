@@ -2,10 +2,10 @@
 #pragma once
 
 /* Longer names are cut. */
+#define FUNCTION_NAME_MAX_BYTES 4096
+
 /* Ends the name of a linkage stub. Unlike a version, it is kept. */
 #define STUB_SUFFIX "@plt"
-
-#define FUNCTION_NAME_MAX_BYTES 4096
 
 /* Without a version, and demangled, less its parameters, if it is C++ or Rust. */
 void demangle(const char *symbol, char ret[FUNCTION_NAME_MAX_BYTES + 1]);

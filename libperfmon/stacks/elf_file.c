@@ -1,13 +1,10 @@
 #include "stacks/elf_file.h"
 
-#include <elfutils/libdwelf.h>
-#include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include "base/arithmetic.h"
-#include "base/cleanup.h"
-#include "stacks/debug_frame.h"
+#include "stacks/debug_sections.h"
 #include "stacks/symbols.h"
 #include "stacks/unwind_entries.h"
 #include "stacks/unwind_go.h"
@@ -23,6 +20,7 @@ struct segment {
 
 struct elf_file {
 	Elf *elf;
+	int fd;      /* borrowed; -1 for the vDSO */
 	void *image; /* of the vDSO */
 	size_t image_bytes;
 	Dwarf_CFI *cfi;
@@ -40,7 +38,7 @@ struct elf_file {
 	bool is_native;
 	struct go_table go;
 	bool has_read_debug_frame;
-	struct debug_frame debug_frame;
+	struct dwarf_image debug_frame;
 };
 
 void elf_file_free(struct elf_file *file)
@@ -50,7 +48,7 @@ void elf_file_free(struct elf_file *file)
 
 	symbols_deinit(&file->symbols);
 	symbols_deinit(&file->variables);
-	debug_frame_deinit(&file->debug_frame);
+	dwarf_image_deinit(&file->debug_frame);
 	unwind_entries_deinit(&file->entries);
 	VECTOR_DEINIT(&file->segments);
 	if (file->cfi)
@@ -59,7 +57,6 @@ void elf_file_free(struct elf_file *file)
 	free(file->image);
 	free(file);
 }
-DEFINE_AUTO(struct elf_file *, elf_file_free)
 
 static int add_segments(struct elf_file *file, bool executable)
 {
@@ -77,13 +74,11 @@ static int add_segments(struct elf_file *file, bool executable)
 
 static void find_sections(struct elf_file *file)
 {
-	for (Elf_Scn *section = section_next(file->elf, NULL); section;
-	     section = section_next(file->elf, section)) {
-		GElf_Shdr header;
-		const char *name = gelf_getshdr(section, &header) ? section_name(file->elf, &header) : NULL;
+	GElf_Shdr header;
 
-		if (!name)
-			continue;
+	for (Elf_Scn *section = NULL; (section = section_next(file->elf, section, &header));) {
+		const char *name = section_name(file->elf, &header);
+
 		if (strcmp(name, ".eh_frame") == 0 && header.sh_size <= ELF_MAX_SECTION_BYTES)
 			file->unread_eh_frame = section;
 		if ((strncmp(name, ".plt", 4) == 0 || strcmp(name, ".iplt") == 0) &&
@@ -91,21 +86,6 @@ static void find_sections(struct elf_file *file)
 			file->stubs[file->stub_count++] =
 				(struct segment){ header.sh_offset, header.sh_size, header.sh_addr };
 	}
-}
-
-/* libdw's own loops over them would take seconds. */
-static bool has_unreadable_sections(Elf *elf)
-{
-	return elf_nextscn(elf, NULL) && !section_next(elf, NULL);
-}
-
-static void read_build_id(struct elf_file *file)
-{
-	const void *bytes;
-	ssize_t size = has_unreadable_sections(file->elf) ? 0 : dwelf_elf_gnu_build_id(file->elf, &bytes);
-
-	for (ssize_t index = 0; size <= BUILD_ID_MAX_BYTES && index < size; index++)
-		snprintf(file->build_id + index * 2, 3, "%02x", ((const uint8_t *)bytes)[index]);
 }
 
 static bool has_eh_frame_segment(Elf *elf)
@@ -122,16 +102,16 @@ static bool has_eh_frame_segment(Elf *elf)
  * Without the section, libdw goes by the segment and reads the whole file, whatever its size. libelf then
  * never frees the sections that it had read before, so that takes a fresh handle.
  */
-static void open_cfi(struct elf_file *file, int fd)
+static void open_cfi(struct elf_file *file)
 {
 	struct stat status;
 
 	if (!file->unread_eh_frame && !file->image) {
-		if (!has_eh_frame_segment(file->elf) || fstat(fd, &status) < 0 ||
+		if (!has_eh_frame_segment(file->elf) || fstat(file->fd, &status) < 0 ||
 		    (uint64_t)status.st_size > ELF_MAX_SECTION_BYTES)
 			return;
 
-		Elf *whole = elf_begin(fd, ELF_C_READ, NULL);
+		Elf *whole = elf_begin(file->fd, ELF_C_READ, NULL);
 		if (!elf_rawfile(whole, NULL)) {
 			elf_end(whole);
 			return;
@@ -142,7 +122,7 @@ static void open_cfi(struct elf_file *file, int fd)
 	file->cfi = dwarf_getcfi_elf(file->elf);
 }
 
-static int read_layout(struct elf_file *file, int fd)
+static int read_layout(struct elf_file *file)
 {
 	GElf_Ehdr header;
 
@@ -152,10 +132,10 @@ static int read_layout(struct elf_file *file, int fd)
 		return -ENOMEM;
 
 	find_sections(file);
-	read_build_id(file);
+	build_id_read(file->elf, file->build_id);
 	file->is_native = header.e_machine == MACHINE_ELF && header.e_ident[EI_CLASS] == ELFCLASS64;
 	if (file->is_native) {
-		open_cfi(file, fd);
+		open_cfi(file);
 		go_table_init(&file->go, file->elf);
 	}
 	return 0;
@@ -168,9 +148,10 @@ int elf_file_open(int fd, struct elf_file **ret)
 		return -ENOMEM;
 
 	elf_version(EV_CURRENT);
+	file->fd = fd;
 	file->elf = elf_begin(fd, ELF_C_READ, NULL);
 
-	int r = read_layout(file, fd);
+	int r = read_layout(file);
 	if (r < 0)
 		return r;
 
@@ -189,6 +170,7 @@ int elf_file_open_vdso(struct elf_file **ret)
 	AUTO(elf_file_free) struct elf_file *file = calloc(1, sizeof(*file));
 	if (!file)
 		return -ENOMEM;
+	file->fd = -1;
 	file->image_bytes = size;
 	file->image = malloc(size);
 	if (!file->image)
@@ -197,7 +179,7 @@ int elf_file_open_vdso(struct elf_file **ret)
 	elf_version(EV_CURRENT);
 	file->elf = elf_memory(memcpy(file->image, header, size), size);
 
-	int r = read_layout(file, -1);
+	int r = read_layout(file);
 	if (r < 0)
 		return r;
 
@@ -317,10 +299,12 @@ static bool has_no_frame(struct elf_file *file, uint64_t address)
 
 static struct unwind_rule *rule_from_debug_frame(struct elf_file *file, uint64_t address)
 {
+	const struct debug_source source = { file->elf, file->fd };
+
 	if (file->is_native && !file->has_read_debug_frame)
-		debug_frame_init(&file->debug_frame, file->elf);
+		dwarf_image_init(&file->debug_frame, &source, DWARF_PART_FRAMES, &(struct debug_client){ 0 });
 	file->has_read_debug_frame = true;
-	return file->debug_frame.cfi ? unwind_rule_from_cfi(file->debug_frame.cfi, address) : NULL;
+	return dwarf_image_unwind_rule(&file->debug_frame, address);
 }
 
 struct unwind_rule *elf_file_unwind_rule(struct elf_file *file, uint64_t address)

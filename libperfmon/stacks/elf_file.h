@@ -8,10 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
 #include "stacks/address_space.h"
+#include "stacks/build_id.h"
 #include "stacks/unwind_rule.h"
-
-#define BUILD_ID_MAX_BYTES 64
 
 struct elf_file;
 
@@ -24,6 +24,7 @@ int elf_file_open_vdso(struct elf_file **ret);
 bool elf_file_read_image(const struct elf_file *file, uint64_t offset, size_t size, void *ret);
 
 void elf_file_free(struct elf_file *file);
+DEFINE_AUTO(struct elf_file *, elf_file_free)
 
 /* In lowercase hex, or NULL. */
 const char *elf_file_build_id(const struct elf_file *file);

@@ -63,12 +63,11 @@ static bool read_header(struct cursor whole, struct go_table *ret)
 /* What the dynamic linker would add the load address to and store at `address`, or 0. */
 static uint64_t relocated_value(Elf *elf, uint64_t address)
 {
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
-		GElf_Shdr header;
-		GElf_Rela entry;
-		Elf_Data *data = gelf_getshdr(section, &header) && header.sh_type == SHT_RELA
-					 ? section_data(section)
-					 : NULL;
+	GElf_Shdr header;
+	GElf_Rela entry;
+
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, &header));) {
+		Elf_Data *data = header.sh_type == SHT_RELA ? section_data(section) : NULL;
 
 		for (int index = 0; data && gelf_getrela(data, index, &entry); index++)
 			if (entry.r_offset == address && GELF_R_SYM(entry.r_info) == 0)

@@ -72,8 +72,7 @@ static bool add(struct kernel_symbols *symbols, struct symbol_list *list, uint64
 {
 	const struct kernel_symbol symbol = { start, (uint32_t)symbols->names.size, owner };
 
-	/* The padding before a function: where "address - 1" lands if its first instruction was interrupted.
-	 */
+	/* The padding before a function: "address - 1" lands there from its first instruction. */
 	if (strncmp(name, PADDING_PREFIX, strlen(PADDING_PREFIX)) == 0)
 		name += strlen(PADDING_PREFIX);
 

@@ -19,6 +19,5 @@ DEFINE_AUTO(struct kernel_symbols *, kernel_symbols_free)
 /* Reads a little more of the core kernel's names, for a caller with time to spare. False once all are in. */
 bool kernel_symbols_read_ahead(struct kernel_symbols *symbols);
 
-/* Valid until the next call on the table. NULL if no function is known to be there, or addresses are hidden.
- */
+/* Valid until the next call on the table. NULL if no function is known there, or addresses are hidden. */
 const char *kernel_symbols_find(struct kernel_symbols *symbols, uint64_t address);

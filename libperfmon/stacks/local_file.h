@@ -3,6 +3,5 @@
 
 #include <sys/stat.h>
 
-/* A descriptor for reading, or -1 unless `path` is absolute and an ordinary file. Never opens a device or
- * FIFO. */
+/* A descriptor for reading; -1 unless `path` is absolute and an ordinary file. Opens no device or FIFO. */
 int local_file_open(const char *path, struct stat *ret_status);

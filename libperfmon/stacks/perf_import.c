@@ -9,7 +9,6 @@
 #include "stacks/perf_importer.h"
 
 #define MAX_FILES_NOTED 3
-#define FORMAT_LOST (1U << 4)
 #define MISC_FILTERED_BY_BPF (1U << 15)
 
 static void importer_free(struct importer *importer)
@@ -54,10 +53,8 @@ int import_note(struct importer *importer, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	return json_array_append_new(json_object_get(importer->profile->quality, "missing"),
-				     json_text(text)) < 0
-		       ? -ENOMEM
-		       : 0;
+	json_t *missing = json_object_get(importer->profile->quality, "missing");
+	return json_array_append_new(missing, json_text(text)) < 0 ? -ENOMEM : 0;
 }
 
 static int add_sample(struct importer *importer, struct profile_sample sample, uint32_t event,
@@ -248,25 +245,27 @@ static int note_unnamed_files(struct importer *importer, bool with_build_id)
 					 : "no build id was recorded (use perf record --buildid-mmap)");
 }
 
-static int note_count(struct importer *importer, uint64_t count, const char *before, const char *after)
-{
-	return count > 0 ? import_note(importer, "%s%" PRIu64 "%s", before, count, after) : 0;
-}
-
 static int note_omissions(struct importer *importer)
 {
-	const struct perf_file *file = &importer->file;
+	const struct {
+		uint64_t count;
+		const char *before;
+		const char *after;
+	} omissions[] = {
+		{ importer->foreign_stacks, "callers in ", " stack dumps of another architecture" },
+		{ importer->guest_samples, "the stacks of ", " samples in virtual machines" },
+		{ importer->samples_beside_spe, "", " samples of events recorded beside SPE" },
+		{ importer->spe ? 0 : importer->file.aux_spans.count, "",
+		  " buffers of a hardware trace other than SPE" },
+	};
 
-	if (note_unnamed_files(importer, true) < 0 || note_unnamed_files(importer, false) < 0 ||
-	    note_count(importer, importer->foreign_stacks, "callers in ",
-		       " stack dumps of another architecture") < 0 ||
-	    note_count(importer, importer->guest_samples, "the stacks of ", " samples in virtual machines") <
-		    0 ||
-	    note_count(importer, importer->samples_beside_spe, "", " samples of events recorded beside SPE") <
-		    0)
+	if (note_unnamed_files(importer, true) < 0 || note_unnamed_files(importer, false) < 0)
 		return -ENOMEM;
-	return note_count(importer, importer->spe ? 0 : file->aux_spans.count, "",
-			  " buffers of a hardware trace other than SPE");
+	for (size_t i = 0; i < ARRAY_LENGTH(omissions); i++)
+		if (omissions[i].count > 0 && import_note(importer, "%s%" PRIu64 "%s", omissions[i].before,
+							  omissions[i].count, omissions[i].after) < 0)
+			return -ENOMEM;
+	return 0;
 }
 
 static int set_quality(struct importer *importer, const char *name, uint64_t value)
@@ -280,7 +279,7 @@ static int finish_profile(struct importer *importer)
 	struct profile *profile = importer->profile;
 	char warning[sizeof(profile->warning)];
 	/* Where the kernel keeps a total of its losses, perf ends by repeating them as lost samples. */
-	uint64_t lost = importer->file.events.items[0].attr.read_format & FORMAT_LOST
+	uint64_t lost = importer->file.events.items[0].attr.read_format & PERF_READ_FORMAT_LOST
 				? max_u64(importer->lost_records, importer->lost_samples)
 				: saturating_add(importer->lost_records, importer->lost_samples);
 

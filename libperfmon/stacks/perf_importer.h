@@ -1,4 +1,6 @@
-/* The state of one perf_import(), for the files that share the work. Failures are -ENOMEM, -E2BIG or -EFBIG.
+/*
+ * The state of one perf_import(), for the files that share the work. They fail with -ENOMEM, -E2BIG
+ * or -EFBIG.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "stacks/debug_data.h"
 #include "stacks/demangle.h"
+#include "stacks/elf_file.h"
 
 #define MAX_INLINED_IN_STACK 8192
 
@@ -72,8 +73,6 @@ static int rename_frame(struct profile *profile, struct debug_data *data, uint32
 	}
 	return r == 0 && profile_memory_bytes(profile) > PROFILE_MAX_MEMORY_BYTES ? -EFBIG : r;
 }
-
-DEFINE_AUTO(struct elf_file *, elf_file_free)
 
 static int rename_module(struct profile *profile, const struct renaming_host *host,
 			 const struct placed_frame *frames, size_t count, struct outcome *outcomes)

@@ -4,13 +4,11 @@
 
 #define MAX_NAMES_BYTES (1 << 20)
 
-Elf_Scn *section_next(Elf *elf, Elf_Scn *section)
+Elf_Scn *section_next(Elf *elf, Elf_Scn *section, GElf_Shdr *ret_header)
 {
-	GElf_Shdr header;
-
 	/* libelf would try for all the headers again, for each of as many as 65,535 sections. */
 	section = elf_nextscn(elf, section);
-	return section && gelf_getshdr(section, &header) ? section : NULL;
+	return section && gelf_getshdr(section, ret_header) ? section : NULL;
 }
 
 const char *section_name(Elf *elf, const GElf_Shdr *header)
@@ -27,8 +25,8 @@ const char *section_name(Elf *elf, const GElf_Shdr *header)
 
 Elf_Scn *section_named(Elf *elf, const char *name, GElf_Shdr *ret_header)
 {
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section))
-		if (gelf_getshdr(section, ret_header) && strcmp(section_name(elf, ret_header), name) == 0)
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, ret_header));)
+		if (strcmp(section_name(elf, ret_header), name) == 0)
 			return section;
 	return NULL;
 }

@@ -6,8 +6,8 @@
 /* A larger section is left unread. */
 #define ELF_MAX_SECTION_BYTES (UINT64_C(1) << 30)
 
-/* As elf_nextscn(), but a file whose section headers cannot be read has no sections. */
-Elf_Scn *section_next(Elf *elf, Elf_Scn *section);
+/* As elf_nextscn(), with the header. A file whose section headers cannot be read has no sections. */
+Elf_Scn *section_next(Elf *elf, Elf_Scn *section, GElf_Shdr *ret_header);
 
 /* Empty if it has none that can be read. */
 const char *section_name(Elf *elf, const GElf_Shdr *header);

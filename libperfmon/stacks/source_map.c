@@ -238,8 +238,7 @@ void source_map_find(struct source_map *map, uint64_t address, const struct debu
 	struct source_frame place = place_of_instruction(unit, address);
 	size_t first = SOURCE_MAX_FRAMES;
 
-	/* From the inside out, into the end of the list. A frame that is left out gives its caller its place.
-	 */
+	/* From the inside out, into the end of the list. A frame left out gives its caller its place. */
 	range = find_range(&unit->ranges, address);
 	for (uint32_t index = range ? range->owner : NO_SCOPE, depth = range ? range->depth : 0;
 	     index != NO_SCOPE; depth--) {

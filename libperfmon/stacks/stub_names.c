@@ -69,12 +69,11 @@ static const char *target_name(const struct symbols *symbols, Elf *elf, size_t t
 
 static void find_targets(struct stubs *stubs, const struct symbols *symbols, Elf *elf)
 {
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section)) {
-		GElf_Shdr header;
-		GElf_Rela entry;
+	GElf_Shdr header;
+	GElf_Rela entry;
 
-		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA ||
-		    !(header.sh_flags & SHF_ALLOC))
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, &header));) {
+		if (header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
 			continue;
 
 		Elf_Data *data = section_data(section);

@@ -12,8 +12,8 @@
 
 static Elf_Scn *find_section(Elf *elf, uint32_t type, GElf_Shdr *ret_header)
 {
-	for (Elf_Scn *section = section_next(elf, NULL); section; section = section_next(elf, section))
-		if (gelf_getshdr(section, ret_header) && ret_header->sh_type == type)
+	for (Elf_Scn *section = NULL; (section = section_next(elf, section, ret_header));)
+		if (ret_header->sh_type == type)
 			return section;
 	return NULL;
 }

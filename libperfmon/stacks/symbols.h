@@ -26,10 +26,10 @@ struct symbols {
 
 /* Takes what it can from a damaged file. */
 void symbols_init(struct symbols *symbols, Elf *elf);
-/* Names the linkage stubs too, and with `follows_jumps` the code that a function only jumps to. */
-void symbols_add_stubs(struct symbols *symbols, Elf *elf, bool follows_jumps);
 /* The same for its variables, in place of its functions. */
 void symbols_init_data(struct symbols *symbols, Elf *elf);
+/* Names the linkage stubs too, and with `follows_jumps` the code that a function only jumps to. */
+void symbols_add_stubs(struct symbols *symbols, Elf *elf, bool follows_jumps);
 void symbols_deinit(struct symbols *symbols);
 
 /*

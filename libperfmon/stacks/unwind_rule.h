@@ -61,7 +61,6 @@ struct unwind_rule *unwind_rule_at_sigreturn(void);
 /* Whether the frame pointer is saved with the return address after it, and if so, how far from the CFA. */
 bool unwind_rule_frame_record(const struct unwind_rule *rule, int32_t *ret_offset);
 
-/* Turns `registers` into the caller's. False, leaving them unusable, if the return address is out of reach.
- */
+/* Turns `registers` into the caller's. False, and they are spoilt, if the return address is out of reach. */
 bool unwind_rule_apply(const struct unwind_rule *rule, const struct stack_memory *memory,
 		       struct registers *registers);
