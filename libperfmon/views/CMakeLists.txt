@@ -36,6 +36,7 @@ add_library(perfmon_views STATIC
   stacks.c
   stacks_reply.c
   summary.c
+  summary_plan.c
   thread_stacks.c
   verdict.c
   verdict_json.c

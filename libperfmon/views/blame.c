@@ -58,7 +58,9 @@ static int compare_changes(const void *left, const void *right)
 	const struct change *a = left;
 	const struct change *b = right;
 
-	return compare_u64(a->lock, b->lock) ?: compare_u64(a->time_ns, b->time_ns) ?: compare_u64((uintptr_t)a->owner, (uintptr_t)b->owner);
+	if (a->lock != b->lock)
+		return compare_u64(a->lock, b->lock);
+	return compare_u64(a->time_ns, b->time_ns) ?: compare_u64((uintptr_t)a->owner, (uintptr_t)b->owner);
 }
 
 static int compare_moments(const void *left, const void *right)
@@ -66,7 +68,9 @@ static int compare_moments(const void *left, const void *right)
 	const struct moment *a = left;
 	const struct moment *b = right;
 
-	return compare_u64(a->thread, b->thread) ?: compare_u64(a->time_ns, b->time_ns) ?: compare_u64(a->index, b->index);
+	if (a->thread != b->thread)
+		return compare_u64(a->thread, b->thread);
+	return compare_u64(a->time_ns, b->time_ns) ?: compare_u64(a->index, b->index);
 }
 
 static int list_waiters(struct blamer *blamer, const struct blame_stay *stays, size_t count)

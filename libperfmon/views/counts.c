@@ -38,11 +38,6 @@ struct place {
 	double seconds;
 };
 
-static double number_member(const json_t *object, const char *name)
-{
-	return json_number_value(json_object_get(object, name));
-}
-
 /* What follows `name` in the row's event, such as ":u" or "". NULL for another event. */
 static const char *modifiers_after(const json_t *row, const char *name)
 {
@@ -91,7 +86,7 @@ static void append_rate(struct buffer *out, double rate, const char *unit)
 static void append_ratio(struct buffer *out, const json_t *row, const struct place *place)
 {
 	const double value = number_member(row, "value");
-	const double running = number_member(row, "enabledSeconds");
+	const double enabled = number_member(row, "enabledSeconds");
 
 	for (size_t i = 0; i < ARRAY_LENGTH(ratios); i++) {
 		const char *modifiers = modifiers_after(row, ratios[i].event);
@@ -106,8 +101,8 @@ static void append_ratio(struct buffer *out, const json_t *row, const struct pla
 		return;
 	if (is_clock(row))
 		buffer_printf(out, "  %.2f CPUs", clock_seconds(row) / place->seconds);
-	else if (running > 0 && (modifiers_after(row, "cycles") || modifiers_after(row, "cpu-cycles")))
-		buffer_printf(out, "  %.2f GHz", value / running / 1e9);
+	else if (enabled > 0 && (modifiers_after(row, "cycles") || modifiers_after(row, "cpu-cycles")))
+		buffer_printf(out, "  %.2f GHz", value / enabled / 1e9);
 	else
 		append_rate(out, value / place->seconds, text_member(row, "unit"));
 }

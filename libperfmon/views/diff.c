@@ -1,6 +1,5 @@
 /* What grew and what shrank between two profiles, by function. */
 #include "base/arithmetic.h"
-#include "base/clock.h"
 #include "views/function_views.h"
 #include "views/functions.h"
 #include "views/views.h"
@@ -60,7 +59,7 @@ static int compare_changes(const void *left, const void *right)
 	const struct change *a = left;
 	const struct change *b = right;
 
-	return ((magnitude(a->growth) < magnitude(b->growth)) - (magnitude(a->growth) > magnitude(b->growth)))
+	return functions_descending(magnitude(a->growth), magnitude(b->growth))
 		       ?: compare_u64(a->arrival, b->arrival);
 }
 
@@ -82,12 +81,13 @@ static int list_side(struct diff *diff, size_t side)
 			sums[AFTER] = other->sums[twin];
 		}
 
-		struct change change = { own,
-					 name,
-					 { sums[BEFORE].self * diff->scale, sums[AFTER].self },
-					 { sums[BEFORE].total * diff->scale, sums[AFTER].total },
-					 0,
-					 diff->changes.count };
+		struct change change = {
+			.source = own,
+			.name = name,
+			.self = { sums[BEFORE].self * diff->scale, sums[AFTER].self },
+			.total = { sums[BEFORE].total * diff->scale, sums[AFTER].total },
+			.arrival = diff->changes.count,
+		};
 		const double *sorted = diff->listing->by_total ? change.total : change.self;
 
 		change.growth = sorted[AFTER] - sorted[BEFORE];
@@ -104,12 +104,20 @@ static json_t *describe_pair(const struct functions *functions, const double *am
 			 functions_in_unit(functions, amounts[AFTER] - amounts[BEFORE]));
 }
 
+static json_t *describe_change(const struct change *change)
+{
+	return json_pack("{ss sb so so}", "function", functions_name(change->source, change->name), "kernel",
+			 functions_in_kernel(change->source, change->name), "self",
+			 describe_pair(change->source, change->self), "total",
+			 describe_pair(change->source, change->total));
+}
+
 static json_t *describe_side(const struct diff *diff, size_t side)
 {
 	const struct functions *functions = &diff->functions[side];
 
 	return json_pack("{so sf sf sO}", "file", json_text(diff->sides[side]->name), "durationSeconds",
-			 (double)diff->sides[side]->account->duration_ns / (double)NS_PER_SECOND, "total",
+			 view_seconds(diff->sides[side]->account->duration_ns), "total",
 			 functions_in_unit(functions, functions->total), "quality",
 			 diff->sides[side]->profile->quality);
 }
@@ -118,17 +126,8 @@ static void append_json(struct buffer *out, const struct diff *diff)
 {
 	AUTO(json_decref) json_t *rows = json_array();
 
-	for (size_t i = 0; i < diff->changes.count && i < listing_rows(diff->listing, 0); i++) {
-		const struct change *change = &diff->changes.items[i];
-
-		out->failed |=
-			json_array_append_new(
-				rows, json_pack("{ss sb so so}", "function",
-						functions_name(change->source, change->name), "kernel",
-						functions_in_kernel(change->source, change->name), "self",
-						describe_pair(change->source, change->self), "total",
-						describe_pair(change->source, change->total))) < 0;
-	}
+	for (size_t i = 0; i < diff->changes.count && i < listing_rows(diff->listing, 0); i++)
+		out->failed |= json_array_append_new(rows, describe_change(&diff->changes.items[i])) < 0;
 
 	AUTO(json_decref)
 	json_t *report = json_pack(

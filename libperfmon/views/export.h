@@ -10,14 +10,12 @@ struct export_format {
 	int (*write)(const struct profile *profile, const struct account *account, struct output_file *file,
 		     struct error *error);
 
-	/* In place of `write`, for a format that takes SPE records as they are read, and then judges their
-	 * number. */
+	/* In place of `write`: these take SPE records as they are read, and then judge their number. */
 	void (*append_spe_record)(struct buffer *out, const struct spe_record *record,
 				  const struct spe_origin *origin);
 	int (*check_streamed)(const struct profile *profile, uint64_t records, struct error *error);
 
-	/* In place of `write` for an SPE profile, given all that `append_spe_record` has made. It may reorder
-	 * that. */
+	/* For an SPE profile, given all that `append_spe_record` has made, which it may reorder. */
 	int (*write_spe)(const struct profile *profile, struct buffer *records, struct output_file *file,
 			 struct error *error);
 };

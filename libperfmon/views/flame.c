@@ -1,8 +1,8 @@
 #include "views/flame.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "views/groups.h"
 #include "views/text.h"
 
 /* Threads with less of the total than this are too narrow to draw, so their stacks are not worth merging. */
@@ -127,12 +127,7 @@ void flame_append_job(struct buffer *out, const struct profile *profile, size_t 
 	if (strcmp(process, name) == 0)
 		return;
 	buffer_append_text(out, "/");
-	buffer_append_text(out, *name ? "" : PROFILE_UNNAMED_LABEL);
-	for (; *name; name++)
-		if (!isdigit((unsigned char)name[0]))
-			buffer_append(out, name, 1);
-		else if (!isdigit((unsigned char)name[1]))
-			buffer_append_text(out, "*");
+	groups_append_pattern(out, *name ? name : PROFILE_UNNAMED_LABEL);
 }
 
 void flame_append_title(struct buffer *out, const struct profile *profile, const struct account *account)

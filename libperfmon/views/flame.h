@@ -23,6 +23,12 @@ struct flame_node {
 	double baseline; /* in all states */
 };
 
+static inline double flame_node_total(const struct flame_node *node)
+{
+	return node->amounts[PROFILE_RUNNING] + node->amounts[PROFILE_RUNNABLE] +
+	       node->amounts[PROFILE_BLOCKED];
+}
+
 enum flame_side {
 	FLAME_SUBJECT,
 	FLAME_BASELINE, /* makes the graph differential */

@@ -1,5 +1,4 @@
-/* Draws a flame graph as an SVG without scripts: callers below, callees above, in the order of their names.
- */
+/* Draws a flame graph as an SVG without scripts: callers below, callees above, sorted by name. */
 #include <stdio.h>
 #include <string.h>
 
@@ -55,16 +54,10 @@ static void picture_deinit(struct picture *picture)
 }
 DEFINE_AUTO_VALUE(struct picture, picture_deinit)
 
-static double amount_of(const struct flame_node *node)
-{
-	return node->amounts[PROFILE_RUNNING] + node->amounts[PROFILE_RUNNABLE] +
-	       node->amounts[PROFILE_BLOCKED];
-}
-
 /* With both sides in the width, what has vanished shows as well as what is new. */
 static double width_of(const struct picture *picture, const struct flame_node *node)
 {
-	return (amount_of(node) + node->baseline) * picture->scale;
+	return (flame_node_total(node) + node->baseline) * picture->scale;
 }
 
 static int compare_boxes(const void *left, const void *right)
@@ -85,9 +78,9 @@ static int lay_out(struct picture *picture)
 
 	if (!box_of)
 		return -ENOMEM;
-	if (!root || amount_of(root) + root->baseline <= 0)
+	if (!root || flame_node_total(root) + root->baseline <= 0)
 		return 0;
-	picture->scale = (WIDTH - 2 * MARGIN) / (amount_of(root) + root->baseline);
+	picture->scale = (WIDTH - 2 * MARGIN) / (flame_node_total(root) + root->baseline);
 	VECTOR_FOREACH(node, &flame->nodes) {
 		if (width_of(picture, node) < MIN_BOX)
 			continue;
@@ -151,15 +144,16 @@ static void append_tip(struct picture *picture, const struct box *box)
 	buffer_append_text(out, box->name[-1] == FLAME_KERNEL ? "_[k]" : "");
 	if (picture->flame->differential) {
 		append_amount(picture, " (", node->baseline);
-		append_amount(picture, " before, ", amount_of(node));
+		append_amount(picture, " before, ", flame_node_total(node));
 		buffer_append_text(out, " after");
 		if (node->baseline >= 0.5)
-			buffer_printf(out, ", %+.1f%%", 100 * (amount_of(node) / node->baseline - 1));
+			buffer_printf(out, ", %+.1f%%", 100 * (flame_node_total(node) / node->baseline - 1));
 	} else {
-		append_amount(picture, " (", amount_of(node));
-		buffer_printf(out, ", %.2f%%", 100 * amount_of(node) / amount_of(root));
+		append_amount(picture, " (", flame_node_total(node));
+		buffer_printf(out, ", %.2f%%", 100 * flame_node_total(node) / flame_node_total(root));
 		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++)
-			if (node->amounts[state] > 0 && root->amounts[PROFILE_RUNNING] < amount_of(root)) {
+			if (node->amounts[state] > 0 &&
+			    root->amounts[PROFILE_RUNNING] < flame_node_total(root)) {
 				append_amount(picture, "; ", node->amounts[state]);
 				buffer_printf(out, " %s", profile_state_name(state));
 			}
@@ -176,7 +170,7 @@ static void open_rectangle(struct buffer *out, const char *class, double x, uint
 
 static void append_change(struct buffer *out, const struct box *box, uint32_t y, double width)
 {
-	double after = amount_of(box->node);
+	double after = flame_node_total(box->node);
 	double before = box->node->baseline;
 
 	open_rectangle(out, "same", box->x, y, width);
@@ -204,7 +198,7 @@ static void append_box(struct picture *picture, const struct box *box)
 		append_change(out, box, y, width);
 	for (enum profile_state state = 0; !picture->flame->differential && state < PROFILE_LIVE_STATES;
 	     state++) {
-		double part = width * box->node->amounts[state] / amount_of(box->node);
+		double part = width * box->node->amounts[state] / flame_node_total(box->node);
 
 		if (part >= 0.05) {
 			open_rectangle(out, profile_state_name(state), x, y, part);
@@ -295,7 +289,7 @@ static int write_svg(const struct profile *profile, const struct account *accoun
 	    flame_add(&flame, profile, account, FLAME_SUBJECT, 1) < 0)
 		return profile_out_of_memory(error);
 	flame_append_svg(&out, &flame, buffer_text(&title), buffer_text(&notes));
-	return out.failed ? profile_out_of_memory(error) : output_file_write(file, out.data, out.size, error);
+	return export_flush(&out, 0, file, error);
 }
 
 const struct export_format export_svg = {

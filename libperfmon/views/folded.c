@@ -1,5 +1,4 @@
-/* "process;thread;root;...;leaf WEIGHT", a line for each distinct stack: microseconds, or an event's count.
- */
+/* "process;thread;root;...;leaf WEIGHT" for each distinct stack: microseconds, or an event's count. */
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
@@ -7,8 +6,6 @@
 #include "base/id_map.h"
 #include "views/export.h"
 #include "views/text.h"
-
-#define FLUSH_BYTES ((size_t)64 << 10)
 
 struct folder {
 	const struct profile *profile;
@@ -141,15 +138,6 @@ static void append_line(struct folder *folder, const struct account_weight *weig
 	buffer_printf(&folder->text, " %" PRIu64 "\n", amount);
 }
 
-static int flush(struct folder *folder, struct output_file *file, struct error *error)
-{
-	int r = folder->text.failed ? profile_out_of_memory(error)
-				    : output_file_write(file, folder->text.data, folder->text.size, error);
-
-	buffer_clear(&folder->text);
-	return r;
-}
-
 static int write_folded(const struct profile *profile, const struct account *account,
 			struct output_file *file, struct error *error)
 {
@@ -172,11 +160,11 @@ static int write_folded(const struct profile *profile, const struct account *acc
 			append_line(&folder, weight, owed / unit);
 		owed = next && next->group == weight->group ? owed % unit : 0;
 
-		int r = folder.text.size >= FLUSH_BYTES ? flush(&folder, file, error) : 0;
+		int r = export_flush(&folder.text, EXPORT_FLUSH_BYTES, file, error);
 		if (r < 0)
 			return r;
 	}
-	return flush(&folder, file, error);
+	return export_flush(&folder.text, 0, file, error);
 }
 
 const struct export_format export_folded = {

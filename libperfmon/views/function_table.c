@@ -10,17 +10,14 @@
 #define STATE_COLUMNS 9
 #define MIN_NAME_COLUMNS 20
 
-static int descending(double a, double b)
-{
-	return (a < b) - (a > b);
-}
-
 static int compare_by_self(const void *left, const void *right)
 {
 	const struct function_sums *a = left;
 	const struct function_sums *b = right;
 
-	return descending(a->self, b->self) ?: descending(a->total, b->total) ?: compare_u64(a->name, b->name);
+	if (a->self != b->self)
+		return functions_descending(a->self, b->self);
+	return functions_descending(a->total, b->total) ?: compare_u64(a->name, b->name);
 }
 
 static int compare_by_total(const void *left, const void *right)
@@ -28,7 +25,22 @@ static int compare_by_total(const void *left, const void *right)
 	const struct function_sums *a = left;
 	const struct function_sums *b = right;
 
-	return descending(a->total, b->total) ?: compare_by_self(right, left);
+	return functions_descending(a->total, b->total) ?: compare_by_self(right, left);
+}
+
+static json_t *describe(const struct functions *functions, const struct function_sums *sums)
+{
+	/* clang-format off */
+	return json_pack("{ss sb sf sf s{sf sf sf}}",
+			 "function", functions_name(functions, sums->name),
+			 "kernel", functions_in_kernel(functions, sums->name),
+			 "self", functions_in_unit(functions, sums->self),
+			 "total", functions_in_unit(functions, sums->total),
+			 "selfByState",
+			 "running", functions_in_unit(functions, sums->own[PROFILE_RUNNING]),
+			 "runnable", functions_in_unit(functions, sums->own[PROFILE_RUNNABLE]),
+			 "blocked", functions_in_unit(functions, sums->own[PROFILE_BLOCKED]));
+	/* clang-format on */
 }
 
 static void append_json(struct buffer *out, const struct functions *functions, const struct profile *profile,
@@ -37,25 +49,8 @@ static void append_json(struct buffer *out, const struct functions *functions, c
 	AUTO(json_decref) json_t *rows = json_array();
 
 	for (const struct function_sums *sums = functions->sums; sums < functions->sums + count; sums++)
-		out->failed |=
-			json_array_append_new(
-				rows,
-				json_pack(
-					"{ss sb sf sf s{sf sf sf}}", "function",
-					functions_name(functions, sums->name), "kernel",
-					functions_in_kernel(functions, sums->name), "self",
-					functions_in_unit(functions, sums->self), "total",
-					functions_in_unit(functions, sums->total), "selfByState", "running",
-					functions_in_unit(functions, sums->own[PROFILE_RUNNING]), "runnable",
-					functions_in_unit(functions, sums->own[PROFILE_RUNNABLE]), "blocked",
-					functions_in_unit(functions, sums->own[PROFILE_BLOCKED]))) < 0;
-
-	AUTO(json_decref)
-	json_t *report =
-		json_pack("{ss ss sf sO sO}", "kind", profile_kind_name(profile->kind), "unit",
-			  functions_unit(functions), "total", functions_in_unit(functions, functions->total),
-			  "functions", rows, "quality", profile->quality);
-	text_append_json(out, report);
+		out->failed |= json_array_append_new(rows, describe(functions, sums)) < 0;
+	functions_append_json(out, functions, profile, "functions", rows);
 }
 
 static void append_row(struct buffer *out, const struct functions *functions,

@@ -53,7 +53,7 @@ static int grow(struct tree *tree, uint32_t *branch, uint32_t name, double amoun
 
 static int grow_callers(struct tree *tree, uint32_t branch, const struct flame_node *node)
 {
-	const double amount = functions_node_total(node);
+	const double amount = flame_node_total(node);
 
 	while (node->parent != FLAME_ROOT && tree->branches.items[branch].depth <= MAX_CALLER_DEPTH) {
 		node = &tree->functions.flame.nodes.items[node->parent];
@@ -78,10 +78,10 @@ static int build(struct tree *tree, enum tree_direction direction, const char *p
 		const struct flame_node *node = &functions->flame.nodes.items[i];
 
 		branch_of[i] = direction == TREE_CALLEES ? branch_of[node->parent] : TOP;
-		if (functions_node_total(node) <= 0 ||
+		if (flame_node_total(node) <= 0 ||
 		    (branch_of[i] == TOP && !(is_wanted[node->name] && functions->is_outermost[i])))
 			continue;
-		if (grow(tree, &branch_of[i], node->name, functions_node_total(node)) < 0 ||
+		if (grow(tree, &branch_of[i], node->name, flame_node_total(node)) < 0 ||
 		    (direction == TREE_CALLERS && grow_callers(tree, branch_of[i], node) < 0))
 			return -ENOMEM;
 	}
@@ -93,7 +93,7 @@ static int compare_branches(const void *left, const void *right)
 	const struct branch *a = *(const struct branch *const *)left;
 	const struct branch *b = *(const struct branch *const *)right;
 
-	return ((a->total < b->total) - (a->total > b->total)) ?: (a > b) - (a < b);
+	return functions_descending(a->total, b->total) ?: (a > b) - (a < b);
 }
 
 /* Links the heaviest branches, which always hang together, each to its parent. */
@@ -126,28 +126,22 @@ static uint32_t next_row(const struct tree *tree, uint32_t at)
 	return branches[at].next_shown;
 }
 
+static json_t *describe(const struct functions *functions, const struct branch *branch)
+{
+	return json_pack("{sI ss sb sf}", "depth", (json_int_t)branch->depth - 1, "function",
+			 functions_name(functions, branch->name), "kernel",
+			 functions_in_kernel(functions, branch->name), "total",
+			 functions_in_unit(functions, branch->total));
+}
+
 static void append_json(struct buffer *out, const struct tree *tree, const struct profile *profile)
 {
-	const struct functions *functions = &tree->functions;
 	AUTO(json_decref) json_t *rows = json_array();
 
-	for (uint32_t at = TOP; (at = next_row(tree, at)) != TOP;) {
-		const struct branch *branch = &tree->branches.items[at];
-
-		out->failed |=
-			json_array_append_new(
-				rows, json_pack("{sI ss sb sf}", "depth", (json_int_t)branch->depth - 1,
-						"function", functions_name(functions, branch->name), "kernel",
-						functions_in_kernel(functions, branch->name), "total",
-						functions_in_unit(functions, branch->total))) < 0;
-	}
-
-	AUTO(json_decref)
-	json_t *report =
-		json_pack("{ss ss sf sO sO}", "kind", profile_kind_name(profile->kind), "unit",
-			  functions_unit(functions), "total", functions_in_unit(functions, functions->total),
-			  "tree", rows, "quality", profile->quality);
-	text_append_json(out, report);
+	for (uint32_t at = TOP; (at = next_row(tree, at)) != TOP;)
+		out->failed |= json_array_append_new(
+				       rows, describe(&tree->functions, &tree->branches.items[at])) < 0;
+	functions_append_json(out, &tree->functions, profile, "tree", rows);
 }
 
 static void append_rows(struct buffer *out, const struct tree *tree, const struct text_style *style)

@@ -37,8 +37,7 @@ struct diff_side {
 	const struct account *account;
 };
 
-/* What the first side's amounts are multiplied by to last as long as the second: 1 if either has no length.
- */
+/* The factor that makes the first side last as long as the second: 1 if either has no length. */
 double diff_scale(const struct diff_side *before, const struct diff_side *after);
 
 void view_diff(struct buffer *out, const struct diff_side *before, const struct diff_side *after,

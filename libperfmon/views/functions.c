@@ -76,7 +76,7 @@ static int add_up(struct functions *functions, const struct profile *profile)
 
 		last_user[i] = is_plumbing[node->name] ? last_user[node->parent] : i;
 		if (functions->is_outermost[i])
-			functions->sums[node->name].total += functions_node_total(node);
+			functions->sums[node->name].total += flame_node_total(node);
 		for (enum profile_state state = 0; state < PROFILE_LIVE_STATES; state++) {
 			if (state != PROFILE_RUNNING && is_plumbing[node->name] && last_user[i] != FLAME_ROOT)
 				continue;
@@ -111,8 +111,7 @@ int functions_build(struct functions *functions, const struct profile *profile, 
 	functions->is_outermost = calloc(functions->flame.nodes.count + 1, sizeof(bool));
 	if (!functions->sums || !functions->is_outermost || mark_outermost(functions) < 0)
 		return -ENOMEM;
-	functions->total =
-		functions->flame.nodes.count ? functions_node_total(functions->flame.nodes.items) : 0;
+	functions->total = functions->flame.nodes.count ? flame_node_total(functions->flame.nodes.items) : 0;
 	return add_up(functions, profile);
 }
 
@@ -174,4 +173,16 @@ const char *functions_unit(const struct functions *functions)
 double functions_in_unit(const struct functions *functions, double amount)
 {
 	return functions->flame.counts ? amount : amount / (double)NS_PER_SECOND;
+}
+
+void functions_append_json(struct buffer *out, const struct functions *functions,
+			   const struct profile *profile, const char *name, json_t *rows)
+{
+	AUTO(json_decref)
+	json_t *report =
+		json_pack("{ss ss sf sO sO}", "kind", profile_kind_name(profile->kind), "unit",
+			  functions_unit(functions), "total", functions_in_unit(functions, functions->total),
+			  name, rows, "quality", profile->quality);
+
+	text_append_json(out, report);
 }

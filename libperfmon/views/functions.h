@@ -39,12 +39,6 @@ static inline bool functions_in_kernel(const struct functions *functions, uint32
 	return *(const uint8_t *)interner_get(&functions->flame.names, name, NULL) == FLAME_KERNEL;
 }
 
-static inline double functions_node_total(const struct flame_node *node)
-{
-	return node->amounts[PROFILE_RUNNING] + node->amounts[PROFILE_RUNNABLE] +
-	       node->amounts[PROFILE_BLOCKED];
-}
-
 /* Escaped, within `columns`, with " [k]" after the kernel's. */
 void functions_append_name(struct buffer *out, const struct functions *functions, uint32_t name,
 			   size_t columns);
@@ -61,3 +55,13 @@ void functions_append_title(struct buffer *out, const struct functions *function
 /* JSON has seconds in place of nanoseconds. */
 const char *functions_unit(const struct functions *functions);
 double functions_in_unit(const struct functions *functions, double amount);
+
+/* A whole JSON report, with `rows` as its member `name`. */
+void functions_append_json(struct buffer *out, const struct functions *functions,
+			   const struct profile *profile, const char *name, json_t *rows);
+
+/* For sort callbacks that put the greater amount first. */
+static inline int functions_descending(double a, double b)
+{
+	return (a < b) - (a > b);
+}

@@ -6,8 +6,7 @@
 
 #define DIGITS "0123456789"
 
-/* Each number becomes a star. */
-static void append_pattern(struct buffer *out, const char *name)
+void groups_append_pattern(struct buffer *out, const char *name)
 {
 	while (*name) {
 		size_t digits = strspn(name, DIGITS);
@@ -28,7 +27,11 @@ static int compare_groups(const void *left, const void *right)
 	const struct group *a = left;
 	const struct group *b = right;
 
-	return compare_u64(a->idle, b->idle) ?: compare_u64(group_busy(b), group_busy(a)) ?: compare_u64(b->total, a->total) ?: compare_u64(a->id, b->id);
+	if (a->idle != b->idle)
+		return compare_u64(a->idle, b->idle);
+	if (group_busy(a) != group_busy(b))
+		return compare_u64(group_busy(b), group_busy(a));
+	return compare_u64(b->total, a->total) ?: compare_u64(a->id, b->id);
 }
 
 static int join(struct groups *groups, struct interner *keys, const struct profile *profile, uint32_t thread)
@@ -38,9 +41,9 @@ static int join(struct groups *groups, struct interner *keys, const struct profi
 	uint32_t name = profile->threads.items[thread].name;
 	uint32_t id = 0;
 
-	append_pattern(&key, profile_text(profile, process_name));
+	groups_append_pattern(&key, profile_text(profile, process_name));
 	buffer_append(&key, "", 1);
-	append_pattern(&key, profile_text(profile, name));
+	groups_append_pattern(&key, profile_text(profile, name));
 	int r = key.failed ? -ENOMEM : interner_add(keys, key.data, key.size, &id);
 	if (r < 0 || (r > 0 && VECTOR_PUSH(&groups->list, (struct group){ .id = id, .thread = thread }) < 0))
 		return -ENOMEM;
@@ -115,7 +118,7 @@ void groups_deinit(struct groups *groups)
 static void append_common_name(struct buffer *out, const char *name, bool differs)
 {
 	if (differs)
-		append_pattern(out, name);
+		groups_append_pattern(out, name);
 	else
 		buffer_append_text(out, *name ? name : PROFILE_UNNAMED_LABEL);
 }

@@ -25,13 +25,18 @@ struct groups {
 /* In a CPU profile only running time counts. Returns 0 or -ENOMEM. */
 int groups_build(struct groups *groups, const struct profile *profile, const struct account *account);
 
-/* Marks the groups that only waited for work, and moves them to the end, unless all did. Returns 0 or
- * -ENOMEM. */
+/*
+ * Marks the groups that only waited for work, and moves them to the end, unless all did.
+ * Returns 0 or -ENOMEM.
+ */
 int groups_set_idle_apart(struct groups *groups, const struct account *account,
 			  const struct verdict *verdict);
 
 void groups_deinit(struct groups *groups);
 DEFINE_AUTO_VALUE(struct groups, groups_deinit)
+
+/* The name with a star for each number. Not yet escaped. */
+void groups_append_pattern(struct buffer *out, const char *name);
 
 /* Such as "worker-*" or "nginx/io". Not yet escaped. */
 void groups_append_name(struct buffer *out, const struct groups *groups, const struct group *group,

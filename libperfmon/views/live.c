@@ -119,8 +119,12 @@ static int list_tasks(const struct live *live, const struct live_query *query, s
 	}
 
 	VECTOR_FOREACH(row, &rows->each) {
-		const uint64_t ranks[LIVE_ORDERS] = { row->ns[PROFILE_RUNNING], row->ns[PROFILE_RUNNABLE],
-						      row->locked_ns, 0 };
+		const uint64_t ranks[LIVE_ORDERS] = {
+			[LIVE_BY_RUNNING] = row->ns[PROFILE_RUNNING],
+			[LIVE_BY_RUNNABLE] = row->ns[PROFILE_RUNNABLE],
+			[LIVE_BY_LOCKED] = row->locked_ns,
+			[LIVE_BY_ID] = 0,
+		};
 
 		row->rank = ranks[query->order];
 	}

@@ -4,8 +4,7 @@
 
 #include "base/arithmetic.h"
 
-/* What counts as heavy, in percent. Past the last, lines are dropped, since they would all end near the root.
- */
+/* What counts as heavy, in percent. Past the last, lines are dropped: all would end near the root. */
 static const unsigned thresholds[] = { 1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20 };
 
 #define MAX_STEPS_SHOWN 32

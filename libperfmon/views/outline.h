@@ -32,8 +32,7 @@ struct outline {
 	VECTOR(struct outline_line) lines; /* the heaviest first */
 };
 
-/* Adds the gist's last stack. `marked` is a part of `amount`, for the caller's own use. Returns 0 or -ENOMEM.
- */
+/* Adds the gist's last stack. `marked` is a part of `amount`, for the caller's use. Returns 0 or -ENOMEM. */
 int outline_add(struct outline *outline, const struct gist *gist, enum profile_state state, uint64_t amount,
 		uint64_t marked);
 

@@ -94,7 +94,7 @@ static int write_page(const struct profile *profile, const struct account *accou
 	base64_append(&out, rows.data, rows.size);
 	buffer_append_text(&out, "</script>");
 	buffer_append_text(&out, marker + strlen(MARKER));
-	return out.failed ? profile_out_of_memory(error) : output_file_write(file, out.data, out.size, error);
+	return export_flush(&out, 0, file, error);
 }
 
 const struct export_format export_html = {

@@ -18,9 +18,9 @@
 #include "base/arithmetic.h"
 #include "views/flame.h"
 #include "views/page.h"
+#include "views/protobuf.h"
 
 #define MAX_COLUMNS 3
-#define MAX_NUMBER_BYTES 10
 #define HIDDEN_STACK 0
 
 struct packer {
@@ -44,14 +44,6 @@ static void packer_deinit(struct packer *packer)
 }
 DEFINE_AUTO_VALUE(struct packer, packer_deinit)
 
-static uint8_t *put_number(uint8_t *at, uint64_t value)
-{
-	for (; value > 127; value >>= 7)
-		*at++ = (uint8_t)(value | 128);
-	*at++ = (uint8_t)value;
-	return at;
-}
-
 static uint64_t zigzag(int64_t value)
 {
 	return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0);
@@ -59,10 +51,10 @@ static uint64_t zigzag(int64_t value)
 
 static void append_number(struct buffer *out, uint64_t value)
 {
-	uint8_t *start = buffer_reserve(out, MAX_NUMBER_BYTES);
+	uint8_t *start = buffer_reserve(out, PROTOBUF_MAX_VARINT_BYTES);
 
 	if (start)
-		out->size += (size_t)(put_number(start, value) - start);
+		out->size += (size_t)(protobuf_put_varint(start, value) - start);
 }
 
 static void append_text(struct buffer *out, const char *text)
@@ -120,17 +112,17 @@ static void start_rows(struct packer *packer, size_t bound)
 static void append_row(struct packer *packer, uint32_t thread, uint64_t time_ns, const uint64_t *columns,
 		       size_t count)
 {
-	uint8_t *start = buffer_reserve(packer->out, (2 + MAX_COLUMNS) * MAX_NUMBER_BYTES);
+	uint8_t *start = buffer_reserve(packer->out, (2 + MAX_COLUMNS) * PROTOBUF_MAX_VARINT_BYTES);
 	if (!start)
 		return;
 
-	uint8_t *at = put_number(start, packer->thread_codes[thread]);
-	at = put_number(at, zigzag((int64_t)(time_ns - packer->last_ns)));
+	uint8_t *at = protobuf_put_varint(start, packer->thread_codes[thread]);
+	at = protobuf_put_varint(at, zigzag((int64_t)(time_ns - packer->last_ns)));
 	packer->last_ns = time_ns;
 	for (size_t i = 0; i < count; i++) {
 		uint64_t code = saturating_add(columns[i], 1);
 
-		at = put_number(at, code == packer->last_codes[i] ? 0 : code);
+		at = protobuf_put_varint(at, code == packer->last_codes[i] ? 0 : code);
 		packer->last_codes[i] = code;
 	}
 	packer->out->size += (size_t)(at - start);

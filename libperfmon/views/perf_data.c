@@ -106,10 +106,8 @@ static int weigh_by_account(const struct profile *profile, const struct account 
 	for (const struct profile_sample *sample = samples; sample < samples + count; sample++)
 		sums[sample->thread] = saturating_add(sums[sample->thread], sample->weight);
 	for (struct profile_sample *sample = samples; sample < samples + count; sample++)
-		if (sample->weight > 0)
-			sample->weight = (uint64_t)((unsigned __int128)sample->weight *
-						    account->threads[sample->thread].ns[PROFILE_RUNNING] /
-						    sums[sample->thread]);
+		sample->weight = scale_u64(account->threads[sample->thread].ns[PROFILE_RUNNING],
+					   sample->weight, sums[sample->thread]);
 	return 0;
 }
 

@@ -42,8 +42,7 @@ static const char *build_id_of(const struct profile *profile, uint32_t module)
 	return text == PROFILE_NONE ? "" : profile_text(profile, text);
 }
 
-/* `keys` holds a module, shifted by 32, and a frame. Without the file, an address is taken for its own
- * offset. */
+/* A key is a module, shifted by 32, and a frame. Without the file, an address stands for its offset. */
 static void place_module(struct perf_places *places, uint32_t module, const uint64_t *keys, size_t count)
 {
 	const struct profile *profile = places->profile;

@@ -30,7 +30,9 @@ static int compare_places(const void *left, const void *right)
 	const struct verdict_place *a = left;
 	const struct verdict_place *b = right;
 
-	return compare_u64(b->ns, a->ns) ?: compare_u64(a->thread, b->thread) ?: compare_u64((uint32_t)a->stack, (uint32_t)b->stack);
+	if (a->ns != b->ns)
+		return compare_u64(b->ns, a->ns);
+	return compare_u64(a->thread, b->thread) ?: compare_u64((uint32_t)a->stack, (uint32_t)b->stack);
 }
 
 struct verdict_places place_sums_take(struct place_sums *sums)

@@ -15,7 +15,7 @@ static void append_figures(struct buffer *out, const json_t *quality, uint64_t e
 {
 	json_int_t samples = integer_member(quality, "samples");
 	json_int_t truncated = integer_member(quality, "truncatedStacks");
-	double cpu_seconds = json_number_value(json_object_get(quality, "cpuSeconds"));
+	double cpu_seconds = number_member(quality, "cpuSeconds");
 
 	buffer_printf(out, "%lld sample%s", samples, samples == 1 ? "" : "s");
 	if (samples > 0 && truncated >= 0 && truncated <= samples) {

@@ -1,11 +1,12 @@
-#include "base/clock.h"
 #include "base/cursor.h"
 #include "views/verdict_json.h"
 #include "views/views.h"
 
-static double seconds(uint64_t ns)
+static json_t *describe_event(const struct profile *profile, const struct profile_event *event)
 {
-	return (double)ns / (double)NS_PER_SECOND;
+	return json_pack("{ss sI sI ss}", "name", profile_text(profile, event->name), "samples",
+			 (json_int_t)event->samples, "total", (json_int_t)(event->weight & INT64_MAX), "unit",
+			 event->is_time ? "nanoseconds" : "count");
 }
 
 static json_t *describe_thread(const struct profile *profile, const struct account *account,
@@ -18,16 +19,11 @@ static json_t *describe_thread(const struct profile *profile, const struct accou
 	return json_pack("{si si ss ss s{sf sf sf} sb sf}", "pid", process->pid, "tid", thread->tid,
 			 "process", profile_text(profile, process->name), "name",
 			 profile_text(profile, thread->name), "seconds", "running",
-			 seconds(ns[PROFILE_RUNNING]), "runnable", seconds(ns[PROFILE_RUNNABLE]), "blocked",
-			 seconds(ns[PROFILE_BLOCKED]), "idle",
+			 view_seconds(ns[PROFILE_RUNNING]), "runnable", view_seconds(ns[PROFILE_RUNNABLE]),
+			 "blocked", view_seconds(ns[PROFILE_BLOCKED]), "idle",
 			 verdict_is_idle(account, verdict->threads[index].idle_ns,
 					 ns[PROFILE_RUNNING] + ns[PROFILE_RUNNABLE] + ns[PROFILE_BLOCKED]),
-			 "blockedSinceBeforeSeconds", seconds(verdict->threads[index].since_before_ns));
-}
-
-static const char *optional_text(const struct profile *profile, uint32_t index)
-{
-	return index == PROFILE_NONE ? NULL : profile_text(profile, index);
+			 "blockedSinceBeforeSeconds", view_seconds(verdict->threads[index].since_before_ns));
 }
 
 static json_t *describe_command_line(const struct profile *profile, uint32_t index)
@@ -47,11 +43,12 @@ static json_t *describe_command_line(const struct profile *profile, uint32_t ind
 
 static json_t *describe_process(const struct profile *profile, const struct profile_process *process)
 {
-	return json_pack(
-		"{si ss so* ss* ss* ss*}", "pid", process->pid, "name", profile_text(profile, process->name),
-		"commandLine", describe_command_line(profile, process->command_line), "cgroup",
-		optional_text(profile, process->cgroup), "unit", optional_text(profile, process->unit),
-		"containerId", optional_text(profile, process->container_id));
+	return json_pack("{si ss so* ss* ss* ss*}", "pid", process->pid, "name",
+			 profile_text(profile, process->name), "commandLine",
+			 describe_command_line(profile, process->command_line), "cgroup",
+			 view_optional_text(profile, process->cgroup), "unit",
+			 view_optional_text(profile, process->unit), "containerId",
+			 view_optional_text(profile, process->container_id));
 }
 
 void view_report_json(struct buffer *out, const struct profile *profile, const struct account *account)
@@ -66,11 +63,7 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 		return;
 	}
 	VECTOR_FOREACH(event, &profile->events)
-		if (json_array_append_new(events, json_pack("{ss sI sI ss}", "name",
-							    profile_text(profile, event->name), "samples",
-							    (json_int_t)event->samples, "total",
-							    (json_int_t)(event->weight & INT64_MAX), "unit",
-							    event->is_time ? "nanoseconds" : "count")) < 0)
+		if (json_array_append_new(events, describe_event(profile, event)) < 0)
 			out->failed = true;
 	VECTOR_FOREACH(process, &profile->processes)
 		if (json_array_append_new(processes, describe_process(profile, process)) < 0)
@@ -83,8 +76,8 @@ void view_report_json(struct buffer *out, const struct profile *profile, const s
 	AUTO(json_decref)
 	json_t *report = json_pack(
 		"{ss sf ss sI sO sO sO sO* ss*}", "kind", profile_kind_name(profile->kind), "durationSeconds",
-		seconds(account->duration_ns), "target", text_member(profile->header, "target"), "periodNs",
-		(json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
+		view_seconds(account->duration_ns), "target", text_member(profile->header, "target"),
+		"periodNs", (json_int_t)profile->period_ns, "events", events, "threads", threads, "quality",
 		profile->quality, "passes", profile->passes, "end", profile->end[0] ? profile->end : NULL);
 	if (json_object_set(report, "processes", processes) < 0 ||
 	    (profile->kind == PROFILE_WALL &&

@@ -2,8 +2,7 @@
 
 #include "base/arithmetic.h"
 
-/* Less than this is no contention: a line that was set up once and then read, or one that a thread handed on.
- */
+/* Less is no contention: a line that was set up once and then read, or one that a thread handed on. */
 #define MIN_WRITES 2
 #define MIN_RECORDS_OF_OTHERS 2
 #define MIN_PERCENT 1

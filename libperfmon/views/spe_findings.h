@@ -1,5 +1,4 @@
-/* What the SPE reports show: a profile's tally, grouped and ranked by latency. It borrows from the profile.
- */
+/* What the SPE reports show: a profile's tally, grouped and ranked by latency. It borrows the profile. */
 #pragma once
 
 #include "profile/spe_tables.h"

@@ -1,5 +1,4 @@
-/* The SPE tables of the JSON report. They are written as text: as objects they would take many times the
- * room. */
+/* The SPE tables of the JSON report, written as text: as objects they would take many times the room. */
 #include <inttypes.h>
 
 #include "views/spe_findings.h"

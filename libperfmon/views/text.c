@@ -114,6 +114,22 @@ void text_append_count(struct buffer *out, uint64_t count)
 		buffer_printf(out, "%.*f %c", (scaled < 9.995) + (scaled < 99.95), scaled, *prefix);
 }
 
+void text_append_share(struct buffer *out, uint64_t part, uint64_t whole, int columns)
+{
+	const double percent = whole ? 100 * ((double)part / (double)whole) : 0;
+
+	if (percent < 0.5)
+		buffer_printf(out, "%*s", columns, part ? "<1%" : "-");
+	else
+		buffer_printf(out, "%*.0f%%", columns - 1, percent);
+}
+
+void text_append_times(struct buffer *out, const struct text_style *style, size_t count)
+{
+	if (count > 1)
+		buffer_printf(out, " %s%zu", style->unicode ? "×" : "x", count);
+}
+
 void text_set_color(struct buffer *out, const struct text_style *style, enum text_color color)
 {
 	static const int codes[] = {

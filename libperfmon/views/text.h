@@ -42,6 +42,12 @@ void text_append_duration(struct buffer *out, uint64_t ns);
 /* Exact up to 99,999, then three significant digits: "1.25 M". */
 void text_append_count(struct buffer *out, uint64_t count);
 
+/* "38%", "<1%" or "-", at the right of `columns`. */
+void text_append_share(struct buffer *out, uint64_t part, uint64_t whole, int columns);
+
+/* " x4" after the name of several alike; nothing for one. */
+void text_append_times(struct buffer *out, const struct text_style *style, size_t count);
+
 void text_set_color(struct buffer *out, const struct text_style *style, enum text_color color);
 
 /* One line of JSON, in ASCII. */
@@ -56,6 +62,11 @@ static inline const char *text_member(const json_t *object, const char *name)
 static inline json_int_t integer_member(const json_t *object, const char *name)
 {
 	return json_integer_value(json_object_get(object, name));
+}
+
+static inline double number_member(const json_t *object, const char *name)
+{
+	return json_number_value(json_object_get(object, name));
 }
 
 /* Whether a module of this file name is CPython itself, and not an extension. */

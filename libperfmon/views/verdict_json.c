@@ -1,7 +1,7 @@
 #include "views/verdict_json.h"
 
 #include "base/arithmetic.h"
-#include "base/clock.h"
+#include "views/views.h"
 
 /* Each list has the heaviest first. */
 #define MAX_WAITS 1000
@@ -12,16 +12,6 @@ struct wait_sum {
 	uint32_t wait;
 	uint64_t ns;
 };
-
-static double seconds(uint64_t ns)
-{
-	return (double)ns / (double)NS_PER_SECOND;
-}
-
-static const char *optional_text(const struct profile *profile, uint32_t index)
-{
-	return index == PROFILE_NONE ? NULL : profile_text(profile, index);
-}
 
 /* These two take their values over, and yield NULL if any is. */
 
@@ -46,8 +36,9 @@ static json_t *describe_wait(const struct profile *profile, uint32_t index)
 	const struct profile_wait *wait = &profile->waits.items[index];
 
 	return json_pack("{si ss ss* ss*}", "pid", profile->processes.items[wait->process].pid, "kind",
-			 profile_text(profile, wait->kind), "syscall", optional_text(profile, wait->syscall),
-			 "object", optional_text(profile, wait->object));
+			 profile_text(profile, wait->kind), "syscall",
+			 view_optional_text(profile, wait->syscall), "object",
+			 view_optional_text(profile, wait->object));
 }
 
 static json_t *describe_stack(const struct profile *profile, int32_t stack)
@@ -78,8 +69,8 @@ static json_t *describe_places(const struct profile *profile, const struct verdi
 			list,
 			json_pack("{si ss ss sf so so*}", "tid", thread->tid, "name",
 				  profile_text(profile, thread->name), "state",
-				  profile_state_name(place->state), "seconds", seconds(place->ns), "stack",
-				  describe_stack(profile, place->stack), "wait",
+				  profile_state_name(place->state), "seconds", view_seconds(place->ns),
+				  "stack", describe_stack(profile, place->stack), "wait",
 				  place->wait == PROFILE_NONE ? NULL : describe_wait(profile, place->wait)));
 	}
 	return list;
@@ -96,10 +87,10 @@ static json_t *describe_lock(const struct profile *profile, const struct verdict
 				  owner->thread == PROFILE_NONE
 					  ? NULL
 					  : profile_text(profile, profile->threads.items[owner->thread].name),
-				  "seconds", seconds(owner->ns)));
+				  "seconds", view_seconds(owner->ns)));
 	return merged(describe_wait(profile, lock->wait),
-		      json_pack("{sb sf sf so so so}", "gil", lock->is_gil, "seconds", seconds(lock->ns),
-				"unownedSeconds", seconds(lock->unowned_ns), "owners", owners, "waiters",
+		      json_pack("{sb sf sf so so so}", "gil", lock->is_gil, "seconds", view_seconds(lock->ns),
+				"unownedSeconds", view_seconds(lock->unowned_ns), "owners", owners, "waiters",
 				describe_places(profile, &lock->waiters), "meanwhile",
 				describe_places(profile, &lock->meanwhile)));
 }
@@ -128,7 +119,7 @@ static json_t *describe_waits(const struct profile *profile, const struct verdic
 	json_t *list = json_array();
 	for (size_t i = 0; i < MAX_WAITS && sums[i].ns > 0; i++)
 		list = extended(list, merged(describe_wait(profile, sums[i].wait),
-					     json_pack("{sf}", "seconds", seconds(sums[i].ns))));
+					     json_pack("{sf}", "seconds", view_seconds(sums[i].ns))));
 	return list;
 }
 
@@ -139,6 +130,6 @@ json_t *verdict_json(const struct verdict *verdict, const struct profile *profil
 	VECTOR_FOREACH(lock, &verdict->locks)
 		locks = extended(locks, describe_lock(profile, lock));
 	return json_pack("{so sI sf sf so}", "locks", locks, "lockCount", (json_int_t)verdict->lock_count,
-			 "lockSeconds", seconds(verdict->lock_ns), "cpuWaitSeconds",
-			 seconds(verdict->runnable_ns), "waits", describe_waits(profile, verdict));
+			 "lockSeconds", view_seconds(verdict->lock_ns), "cpuWaitSeconds",
+			 view_seconds(verdict->runnable_ns), "waits", describe_waits(profile, verdict));
 }

@@ -50,8 +50,7 @@ static void append_group(struct buffer *out, const struct verdict_page *page, co
 
 	groups_append_name(&name, page->groups, group, page->profile);
 	text_append_fitted(out, buffer_text(&name) ?: "", NAME_COLUMNS);
-	if (group->thread_count > 1)
-		buffer_printf(out, " %s%zu", page->style->unicode ? "×" : "x", group->thread_count);
+	text_append_times(out, page->style, group->thread_count);
 }
 
 static int sketch_place(struct sketch *sketch, const struct verdict_place *place, bool is_owner)

@@ -1,12 +1,32 @@
 /* The reports. Each appends to `out`, whose `failed` then says whether memory ran out. */
 #pragma once
 
+#include "base/clock.h"
 #include "profile/account.h"
 #include "views/text.h"
 
 static inline enum text_color view_state_color(enum profile_state state)
 {
 	return state == PROFILE_RUNNING ? TEXT_GREEN : state == PROFILE_RUNNABLE ? TEXT_YELLOW : TEXT_BLUE;
+}
+
+/* What a state's part of a bar is drawn with. */
+static inline const char *view_state_cell(enum profile_state state, bool unicode)
+{
+	static const char *const cells[2][PROFILE_LIVE_STATES] = { { "#", "+", "." }, { "█", "▒", "░" } };
+
+	return cells[unicode][state];
+}
+
+static inline double view_seconds(uint64_t ns)
+{
+	return (double)ns / (double)NS_PER_SECOND;
+}
+
+/* NULL for PROFILE_NONE, which json_pack()'s "s*" then leaves out. */
+static inline const char *view_optional_text(const struct profile *profile, uint32_t index)
+{
+	return index == PROFILE_NONE ? NULL : profile_text(profile, index);
 }
 
 /* One screen: the verdict, threads grouped by name, where their time went, and the quality. */
