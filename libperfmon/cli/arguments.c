@@ -64,7 +64,7 @@ int arguments_parse(struct invocation *invocation, const struct syntax *syntax, 
 	return CLI_CONTINUE;
 }
 
-int arguments_take_flag(const struct invocation *invocation, int option, const char *value, void *settings)
+static int take_flag(const struct invocation *invocation, int option, const char *value, void *settings)
 {
 	(void)invocation, (void)option, (void)value;
 	*(bool *)settings = true;
@@ -75,7 +75,7 @@ int arguments_parse_json(struct invocation *invocation, int max_operands, bool *
 {
 	static const struct option options[] = { { "json", no_argument, NULL, OPTION_JSON }, COMMON_OPTIONS };
 	const struct syntax syntax = { .options = options,
-				       .take_option = arguments_take_flag,
+				       .take_option = take_flag,
 				       .max_operands = max_operands };
 
 	return arguments_parse(invocation, &syntax, ret_json);
@@ -115,4 +115,14 @@ bool arguments_duration(const char *text, uint64_t *ret_ns)
 			return true;
 		}
 	return false;
+}
+
+bool arguments_duration_between(const char *text, uint64_t low_ns, uint64_t high_ns, uint64_t *ret_ns)
+{
+	uint64_t ns = 0;
+
+	if (!arguments_duration(text, &ns) || ns < low_ns || ns > high_ns)
+		return false;
+	*ret_ns = ns;
+	return true;
 }

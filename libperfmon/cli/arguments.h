@@ -3,6 +3,7 @@
 
 #include <getopt.h>
 
+#include "base/clock.h"
 #include "cli/cli.h"
 
 /* Options without a letter. */
@@ -52,9 +53,6 @@ struct syntax {
 /* Leaves the operands in the invocation's `argc` and `argv`. Returns CLI_CONTINUE or the exit status. */
 int arguments_parse(struct invocation *invocation, const struct syntax *syntax, void *settings);
 
-/* A `take_option` for a subcommand whose only option is a flag. `settings` is a bool. */
-int arguments_take_flag(const struct invocation *invocation, int option, const char *value, void *settings);
-
 /* arguments_parse() for a subcommand whose only option is --json. */
 int arguments_parse_json(struct invocation *invocation, int max_operands, bool *ret_json);
 
@@ -63,3 +61,8 @@ bool arguments_number(const char *text, uint64_t low, uint64_t high, uint64_t *r
 
 /* A number, then us, ms, s, m, min, h or d; seconds without a unit. */
 bool arguments_duration(const char *text, uint64_t *ret_ns);
+
+/* The longest that the daemon takes. */
+#define ARGUMENTS_MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
+
+bool arguments_duration_between(const char *text, uint64_t low_ns, uint64_t high_ns, uint64_t *ret_ns);

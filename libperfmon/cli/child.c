@@ -41,6 +41,14 @@ int child_fork(struct child *child, char **command, pid_t tracer_pid)
 	return pid < 0 ? cli_fail("cannot run %s: %s", command[0], strerror(errno)) : EXIT_SUCCESS;
 }
 
+void child_make_target(const struct child *child, struct perfmon_session_options *options)
+{
+	options->target = PERFMON_TARGET_PROCESSES;
+	options->ids = (const uint32_t *)&child->pid;
+	options->id_count = 1;
+	options->flags |= PERFMON_SESSION_AFTER_EXEC;
+}
+
 int child_release(struct child *child)
 {
 	int reason = 0;

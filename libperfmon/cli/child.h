@@ -1,6 +1,7 @@
 /* A command that is forked, and held before its exec until the session is ready. */
 #pragma once
 
+#include <libperfmon/session.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -17,9 +18,11 @@ struct child {
 		.gate_fd = -1 \
 	}
 
-/* `tracer_pid`, unless 0, may read the command's memory where Yama would forbid it. Returns the exit status.
- */
+/* `tracer_pid`, unless 0, may read the command's memory in spite of Yama. Returns the exit status. */
 int child_fork(struct child *child, char **command, pid_t tracer_pid);
+
+/* Has the options name the command, from its exec on. They then point into `child`. */
+void child_make_target(const struct child *child, struct perfmon_session_options *options);
 
 /* Returns once the command has been executed, with our exit status. */
 int child_release(struct child *child);

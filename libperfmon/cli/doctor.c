@@ -6,9 +6,8 @@
 
 static void print_help(void)
 {
-	fputs("Says what this machine and its daemon support and, for each thing that they lack, why and "
-	      "how\n"
-	      "to get it. Nothing is changed, and a lack is not a failure.\n"
+	fputs("Says what this machine and its daemon support and, for each thing that they lack, why\n"
+	      "and how to get it. Nothing is changed, and a lack is not a failure.\n"
 	      "\n"
 	      "Options:\n"
 	      "      --json            print one JSON object\n",

@@ -6,7 +6,6 @@
 #include "cli/target.h"
 
 #define DEFAULT_LAST_NS (30 * NS_PER_SECOND)
-#define MAX_LAST_NS (NS_PER_SECOND * 86400 * 30)
 
 struct settings {
 	struct target *target;
@@ -44,7 +43,7 @@ static int take_option(const struct invocation *invocation, int option, const ch
 
 	switch (option) {
 	case OPTION_LAST:
-		if (!arguments_duration(value, last_ns) || *last_ns < NS_PER_MS || *last_ns > MAX_LAST_NS)
+		if (!arguments_duration_between(value, NS_PER_MS, ARGUMENTS_MAX_DURATION_NS, last_ns))
 			return cli_wrong_call(
 				invocation, "--last takes a duration from 1ms to 30d, such as 30s, not '%s'",
 				value);

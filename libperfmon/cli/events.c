@@ -4,11 +4,12 @@
 #include "cli/link.h"
 #include "views/machine.h"
 
+#define METHOD "io.perfmond.sources.ListEvents"
+
 static void print_help(void)
 {
-	fputs("Lists the events that -e takes on this machine. FILTER keeps those with that text in their "
-	      "name,\n"
-	      "source or description. Without it, long lists are cut short, except with --json.\n"
+	fputs("Lists the events that -e takes on this machine. FILTER keeps those with that text in\n"
+	      "their name, source or description. Without it, long lists are cut short, except with --json.\n"
 	      "\n"
 	      "Options:\n"
 	      "      --json            print one JSON object\n"
@@ -38,10 +39,9 @@ static int run(struct invocation *invocation)
 	AUTO(free) char *parameters = json_dumps(object, JSON_COMPACT);
 	if (!parameters)
 		return cli_fail("out of memory");
-	return link_show_call(invocation, "io.perfmond.sources.ListEvents", parameters,
-			      json       ? NULL
-			      : filtered ? view_events
-					 : view_events_briefly);
+	if (json)
+		return link_show_call(invocation, METHOD, parameters, NULL);
+	return link_show_call(invocation, METHOD, parameters, filtered ? view_events : view_events_briefly);
 }
 
 const struct subcommand subcommand_events = {

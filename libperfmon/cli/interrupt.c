@@ -51,8 +51,7 @@ void interrupt_catch(pid_t child_pid)
 	for (size_t i = 0; i < ARRAY_LENGTH(stop_signals); i++) {
 		struct sigaction before;
 
-		/* nohup is obeyed. A script's background job starts with SIGINT ignored, and is still stopped
-		 * by it. */
+		/* nohup is obeyed, but not the ignored SIGINT that a script's background job starts with. */
 		sigaction(stop_signals[i], NULL, &before);
 		if (stop_signals[i] != SIGHUP || before.sa_handler != SIG_IGN)
 			sigaction(stop_signals[i], &action, NULL);

@@ -41,7 +41,7 @@ static bool is_ready_jvm(uint32_t pid)
 	       find_in_proc(&text, pid, "maps", "/libjvm.so");
 }
 
-__attribute__((noreturn)) static void become_jcmd(const char *pid)
+static _Noreturn void become_jcmd(const char *pid)
 {
 	const int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 	sigset_t none;

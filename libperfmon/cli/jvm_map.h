@@ -1,5 +1,4 @@
-/* Asks JVMs to write their perf maps, through jcmd and with the caller's own rights. That pauses them
- * briefly. */
+/* Asks JVMs for their perf maps, through jcmd and with the caller's own rights. That pauses them briefly. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,4 @@
-/* The connection to a daemon: the named one, the machine's, or else a private one that lives as long as it.
- */
+/* The connection to a daemon: the named one, the machine's, or else a private one that ends with it. */
 #pragma once
 
 #include <libperfmon/client.h>

@@ -9,7 +9,6 @@
 #include "profile/output_file.h"
 
 #define MAX_FREQUENCY_HZ 10000
-#define MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
 
 struct settings {
 	struct target *target;
@@ -54,6 +53,20 @@ static void print_help(void)
 	      stdout);
 }
 
+static enum perfmon_kind kind_of(int option)
+{
+	switch (option) {
+	case 'e':
+		return PERFMON_KIND_EVENT;
+	case OPTION_SPE:
+		return PERFMON_KIND_SPE;
+	case OPTION_CPU:
+		return PERFMON_KIND_CPU;
+	default:
+		return PERFMON_KIND_WALL;
+	}
+}
+
 static int take_option(const struct invocation *invocation, int option, const char *value, void *context)
 {
 	struct settings *settings = context;
@@ -72,10 +85,7 @@ static int take_option(const struct invocation *invocation, int option, const ch
 		if (settings->kind_option && settings->kind_option != option)
 			return cli_wrong_call(invocation, "choose one of --wall, --cpu, -e and --spe");
 		settings->kind_option = option;
-		options->kind = option == 'e'          ? PERFMON_KIND_EVENT
-				: option == OPTION_SPE ? PERFMON_KIND_SPE
-				: option == OPTION_CPU ? PERFMON_KIND_CPU
-						       : PERFMON_KIND_WALL;
+		options->kind = kind_of(option);
 		if (option == 'e')
 			buffer_printf(&settings->events, "%s%s", settings->events.size ? "," : "", value);
 		return CLI_CONTINUE;
@@ -89,8 +99,8 @@ static int take_option(const struct invocation *invocation, int option, const ch
 					      MAX_FREQUENCY_HZ, value);
 		return CLI_CONTINUE;
 	case 'd':
-		if (!arguments_duration(value, &options->duration_ns) || options->duration_ns < NS_PER_MS ||
-		    options->duration_ns > MAX_DURATION_NS)
+		if (!arguments_duration_between(value, NS_PER_MS, ARGUMENTS_MAX_DURATION_NS,
+						&options->duration_ns))
 			return cli_wrong_call(invocation,
 					      "-d takes a duration from 1ms to 30d, such as 10s, not '%s'",
 					      value);
@@ -110,16 +120,6 @@ static bool shares_standard_output(const char *path)
 
 	return stat(path, &status) == 0 && !S_ISCHR(status.st_mode) &&
 	       output_file_is_standard_output(&status);
-}
-
-static int refuse_second_target(const struct invocation *invocation, const struct target *target,
-				const char *word)
-{
-	if (target->options.id_count > 0 && *word && !word[strspn(word, "0123456789")])
-		return cli_wrong_call(
-			invocation, "'%s' would be a second target; join ids with commas, or quote the list",
-			word);
-	return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time", word);
 }
 
 static int run(struct invocation *invocation)
@@ -162,11 +162,9 @@ static int run(struct invocation *invocation)
 	}
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
-	if (!command && !target.options.target)
-		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, "
-						  "--unit NAME, -a or -- COMMAND");
-	if (command && target.options.target)
-		return refuse_second_target(invocation, &target, command[0]);
+	status = target_check_command(invocation, &target, command);
+	if (status != CLI_CONTINUE)
+		return status;
 	if (command && shares_standard_output(settings.path))
 		return cli_wrong_call(invocation,
 				      "-o %s is also the command's standard output; name another file",

@@ -4,8 +4,6 @@
 
 #include "profile/spe_tally.h"
 
-#define FLUSH_BYTES ((size_t)64 << 10)
-
 struct record_stream {
 	const struct export_format *format;
 	const struct account_filter *filter;
@@ -16,15 +14,6 @@ struct record_stream {
 	int status; /* of the writing; `error` explains it */
 	struct error error;
 };
-
-static int flush(struct record_stream *stream)
-{
-	stream->status = stream->text.failed ? profile_out_of_memory(&stream->error)
-					     : output_file_write(stream->file, stream->text.data,
-								 stream->text.size, &stream->error);
-	buffer_clear(&stream->text);
-	return stream->status;
-}
 
 static bool is_selected(const struct record_stream *stream, const struct spe_origin *origin)
 {
@@ -55,8 +44,9 @@ static int take(const struct spe_record *record, const struct spe_origin *origin
 	if (!is_selected(stream, origin))
 		return 0;
 	stream->format->append_spe_record(&stream->text, record, origin);
-	if (!stream->format->write_spe && stream->text.size >= FLUSH_BYTES)
-		flush(stream);
+	if (!stream->format->write_spe)
+		stream->status =
+			export_flush(&stream->text, EXPORT_FLUSH_BYTES, stream->file, &stream->error);
 	else if (stream->text.size > PROFILE_MAX_MEMORY_BYTES)
 		stream->status =
 			error_set(&stream->error, -EFBIG, PROFILE_ERROR_LIMIT, "export a shorter recording",
@@ -75,8 +65,9 @@ static int finish(struct record_stream *stream, const struct profile *profile, c
 	int r = format->check_streamed(profile, stream->records, &stream->error);
 	if (r < 0)
 		return r;
-	return format->write_spe ? format->write_spe(profile, &stream->text, stream->file, &stream->error)
-				 : flush(stream);
+	if (format->write_spe)
+		return format->write_spe(profile, &stream->text, stream->file, &stream->error);
+	return export_flush(&stream->text, 0, stream->file, &stream->error);
 }
 
 int record_stream_export(const struct export_format *format, const struct selection *selection,

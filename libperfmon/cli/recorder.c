@@ -31,8 +31,8 @@ struct recorder {
 	struct output_file exported;
 	struct profile profile;
 	struct account account;
-	struct error
-		unreadable; /* named if the profile could not take a chunk; the file still gets them all */
+	/* Named if the profile could not take a chunk. The file still gets them all. */
+	struct error unreadable;
 };
 
 static void recorder_disconnect(struct recorder *recorder)
@@ -55,16 +55,11 @@ DEFINE_AUTO_VALUE(struct recorder, recorder_deinit)
 static int start(struct recorder *recorder, struct perfmon_session_options options, char **command)
 {
 	struct perfmon_error *error = NULL;
-	uint32_t pid = 0;
 
 	if (command) {
 		if (child_fork(&recorder->child, command, recorder->link.private_pid) != EXIT_SUCCESS)
 			return EXIT_FAILURE;
-		pid = (uint32_t)recorder->child.pid;
-		options.target = PERFMON_TARGET_PROCESSES;
-		options.ids = &pid;
-		options.id_count = 1;
-		options.flags |= PERFMON_SESSION_AFTER_EXEC;
+		child_make_target(&recorder->child, &options);
 	}
 
 	/* Names are given as samples are taken, so the maps come first. */
@@ -136,11 +131,11 @@ static int save_export(struct recorder *recorder)
 		return cli_fail_with(&recorder->unreadable);
 	if (account_build(&recorder->account, &recorder->profile, NULL) < 0)
 		return cli_fail("out of memory");
-	if (recorder->format->write(&recorder->profile, &recorder->account, &recorder->exported, &error) <
-		    0 ||
-	    output_file_commit(&recorder->exported, &error) < 0)
-		return cli_fail_with(&error);
-	return EXIT_SUCCESS;
+
+	int r = recorder->format->write(&recorder->profile, &recorder->account, &recorder->exported, &error);
+	if (r >= 0)
+		r = output_file_commit(&recorder->exported, &error);
+	return r < 0 ? cli_fail_with(&error) : EXIT_SUCCESS;
 }
 
 static int save(struct recorder *recorder)

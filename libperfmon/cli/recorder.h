@@ -5,6 +5,6 @@
 
 #include "cli/target.h"
 
-/* `command` is NULL if `options` name the target. Returns the exit status. */
+/* `command` is NULL if `target` says what to record. Returns the exit status. */
 int recorder_run(const struct invocation *invocation, const struct target *target, char **command,
 		 const char *path);

@@ -66,8 +66,7 @@ static int take_option(const struct invocation *invocation, int option, const ch
 		settings->token_path = value;
 		return CLI_CONTINUE;
 	case OPTION_RENEW:
-		if (!arguments_duration(value, &settings->renewal_ns) ||
-		    settings->renewal_ns < NS_PER_SECOND || settings->renewal_ns > MAX_RENEWAL_NS)
+		if (!arguments_duration_between(value, NS_PER_SECOND, MAX_RENEWAL_NS, &settings->renewal_ns))
 			return cli_wrong_call(invocation, "--renew takes a duration from 1s to 1h, not '%s'",
 					      value);
 		return CLI_CONTINUE;
@@ -79,20 +78,9 @@ static int take_option(const struct invocation *invocation, int option, const ch
 	}
 }
 
-/* Each session needs a connection of its own, and a private daemon's socket has an abstract name. */
-static void name_private_socket(const struct link *link, char *name, size_t name_bytes)
-{
-	struct sockaddr_un address = { 0 };
-	socklen_t size = sizeof(address) - 1;
-
-	getpeername(perfmon_client_fd(link->client), (struct sockaddr *)&address, &size);
-	snprintf(name, name_bytes, "@%s", address.sun_path + 1);
-}
-
 static int serve(const struct invocation *invocation, const struct settings *settings)
 {
 	AUTO(link_close) struct link link = { 0 };
-	char private_socket[sizeof(struct sockaddr_un)];
 	struct source source = {
 		.daemon = { .size = sizeof(source.daemon), .socket = invocation->socket },
 		.target = settings->target->options,
@@ -103,15 +91,13 @@ static int serve(const struct invocation *invocation, const struct settings *set
 
 	if (link_open(&link, invocation) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
-	if (link.private_pid > 0) {
-		name_private_socket(&link, private_socket, sizeof(private_socket));
-		source.daemon.socket = private_socket;
-	} else {
+	/* Each session has a connection of its own, so the link is kept only for its private daemon. */
+	if (link.private_pid > 0)
+		source.daemon.socket = link.private_socket;
+	else
 		link_close(&link);
-	}
 
-	/* Left to itself, malloc raises this limit, and each thread's arena then keeps its largest profile.
-	 */
+	/* Otherwise malloc raises this limit, and each thread's arena keeps its largest profile. */
 	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES);
 	source.target.target = source.target.target ?: PERFMON_TARGET_ALL;
 	interrupt_catch(0);

@@ -9,28 +9,31 @@
 
 static void print_help(void)
 {
-	fputs("Lists the machine's sources of events, which are its PMUs and resctrl. With a SOURCE, shows "
-	      "that\n"
-	      "one's attributes and registers too. A dash is a figure that cannot be found out.\n"
+	fputs("Lists the machine's sources of events, which are its PMUs and resctrl. With a SOURCE,\n"
+	      "shows that one's attributes and registers too. A dash is a figure that cannot be found out.\n"
 	      "\n"
 	      "Options:\n"
 	      "      --json            print one JSON object\n",
 	      stdout);
 }
 
-static int show_one(struct perfmon_client *client, const char *name, bool json)
+static int show_one(const struct invocation *invocation, const char *name, bool json)
 {
 	static const char *const methods[] = { INTERFACE "GetSource", INTERFACE "ListAttributes",
 					       INTERFACE "ListRegisters" };
 	AUTO(json_decref) json_t *object = json_pack("{so}", "source", json_text(name));
 	AUTO(free) char *parameters = json_dumps(object, JSON_COMPACT);
 	AUTO(json_decref) json_t *joined = json_object();
+	AUTO(link_close) struct link link = { 0 };
+
+	if (link_open(&link, invocation) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
 
 	for (size_t i = 0; parameters && i < ARRAY_LENGTH(methods); i++) {
 		struct perfmon_error *error = NULL;
 		const char *reply = NULL;
 
-		if (perfmon_client_call(client, methods[i], parameters, &reply, &error) < 0)
+		if (perfmon_client_call(link.client, methods[i], parameters, &reply, &error) < 0)
 			return cli_fail_in_library(error);
 		if (json_object_update_new(joined, json_loads(reply, 0, NULL)) < 0)
 			return cli_fail("the daemon's reply cannot be read");
@@ -42,22 +45,15 @@ static int show_one(struct perfmon_client *client, const char *name, bool json)
 
 static int run(struct invocation *invocation)
 {
-	AUTO(link_close) struct link link = { 0 };
-	struct perfmon_error *error = NULL;
-	const char *reply = NULL;
 	bool json = false;
 
 	int status = arguments_parse_json(invocation, 1, &json);
 	if (status != CLI_CONTINUE)
 		return status;
 
-	if (link_open(&link, invocation) != EXIT_SUCCESS)
-		return EXIT_FAILURE;
 	if (invocation->argc > 0)
-		return show_one(link.client, invocation->argv[0], json);
-	if (perfmon_client_call(link.client, INTERFACE "ListSources", NULL, &reply, &error) < 0)
-		return cli_fail_in_library(error);
-	return cli_print_reply(reply, json ? NULL : view_sources);
+		return show_one(invocation, invocation->argv[0], json);
+	return link_show_call(invocation, INTERFACE "ListSources", NULL, json ? NULL : view_sources);
 }
 
 const struct subcommand subcommand_sources = {

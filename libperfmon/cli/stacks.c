@@ -26,9 +26,10 @@ static int take_option(const struct invocation *invocation, int option, const ch
 {
 	struct settings *settings = context;
 
-	if (option == OPTION_JSON)
-		return arguments_take_flag(invocation, option, value, &settings->json);
-	return target_take_option(invocation, option, value, settings->target);
+	if (option != OPTION_JSON)
+		return target_take_option(invocation, option, value, settings->target);
+	settings->json = true;
+	return CLI_CONTINUE;
 }
 
 /* Returns whether any has written a map. */

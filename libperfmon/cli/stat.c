@@ -10,7 +10,6 @@
 #include "views/counts.h"
 
 #define MIN_INTERVAL_MS 10
-#define MAX_DURATION_NS (NS_PER_SECOND * 86400 * 30)
 #define WAIT_MS 1000
 
 enum {
@@ -68,8 +67,7 @@ static void print_help(void)
 static int take_time(const struct invocation *invocation, int option, const char *value, unsigned least_ms,
 		     uint64_t *ret_ns)
 {
-	if (arguments_duration(value, ret_ns) && *ret_ns >= least_ms * NS_PER_MS &&
-	    *ret_ns <= MAX_DURATION_NS)
+	if (arguments_duration_between(value, least_ms * NS_PER_MS, ARGUMENTS_MAX_DURATION_NS, ret_ns))
 		return CLI_CONTINUE;
 	return cli_wrong_call(invocation, "-%c takes a time from %ums to 30d, such as 10s, not '%s'", option,
 			      least_ms, value);
@@ -114,16 +112,11 @@ static int start(struct stat_run *run, char **command)
 	struct perfmon_session_options target = run->target.options;
 	struct perfmon_count_options options = run->options;
 	struct perfmon_error *error = NULL;
-	uint32_t pid = 0;
 
 	if (command) {
 		if (child_fork(&run->child, command, run->link.private_pid) != EXIT_SUCCESS)
 			return EXIT_FAILURE;
-		pid = (uint32_t)run->child.pid;
-		target.target = PERFMON_TARGET_PROCESSES;
-		target.ids = &pid;
-		target.id_count = 1;
-		target.flags |= PERFMON_SESSION_AFTER_EXEC;
+		child_make_target(&run->child, &target);
 	}
 
 	/* Only now, so that the command inherits the dispositions that we did. */
@@ -185,12 +178,9 @@ static int run_stat(struct invocation *invocation)
 		return status;
 
 	char **command = invocation->argc > 0 ? invocation->argv : NULL;
-	if (!command && !run.target.options.target)
-		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, "
-						  "--unit NAME, -a or -- COMMAND");
-	if (command && run.target.options.target)
-		return cli_wrong_call(invocation, "'%s' would be a second target; use -d to limit the time",
-				      command[0]);
+	status = target_check_command(invocation, &run.target, command);
+	if (status != CLI_CONTINUE)
+		return status;
 	if (link_open(&run.link, invocation) != EXIT_SUCCESS || start(&run, command) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 

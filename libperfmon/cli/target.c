@@ -70,6 +70,24 @@ static int take_list(const struct invocation *invocation, const char *list, stru
 	return status;
 }
 
+static enum perfmon_target_kind kind_of(int option)
+{
+	switch (option) {
+	case 'p':
+		return PERFMON_TARGET_PROCESSES;
+	case 't':
+		return PERFMON_TARGET_THREADS;
+	case 'u':
+		return PERFMON_TARGET_USER;
+	case 'a':
+		return PERFMON_TARGET_ALL;
+	case OPTION_UNIT:
+		return PERFMON_TARGET_UNIT;
+	default:
+		return PERFMON_TARGET_CGROUP;
+	}
+}
+
 int target_take_option(const struct invocation *invocation, int option, const char *value,
 		       struct target *target)
 {
@@ -84,12 +102,7 @@ int target_take_option(const struct invocation *invocation, int option, const ch
 		return CLI_CONTINUE;
 	}
 
-	enum perfmon_target_kind kind = option == 'p'           ? PERFMON_TARGET_PROCESSES
-					: option == 't'         ? PERFMON_TARGET_THREADS
-					: option == 'u'         ? PERFMON_TARGET_USER
-					: option == 'a'         ? PERFMON_TARGET_ALL
-					: option == OPTION_UNIT ? PERFMON_TARGET_UNIT
-								: PERFMON_TARGET_CGROUP;
+	enum perfmon_target_kind kind = kind_of(option);
 	const bool is_named = kind == PERFMON_TARGET_CGROUP || kind == PERFMON_TARGET_UNIT;
 
 	if (target->options.target &&
@@ -105,4 +118,19 @@ int target_take_option(const struct invocation *invocation, int option, const ch
 		return CLI_CONTINUE;
 	return kind == PERFMON_TARGET_USER ? take_user(invocation, value, target)
 					   : take_list(invocation, value, target, take_id);
+}
+
+int target_check_command(const struct invocation *invocation, const struct target *target, char **command)
+{
+	if (!command && !target->options.target)
+		return cli_wrong_call(invocation, "name a target: -p PID, -t TID, -u USER, --cgroup PATH, "
+						  "--unit NAME, -a or -- COMMAND");
+	if (!command || !target->options.target)
+		return CLI_CONTINUE;
+
+	const char *word = command[0];
+	const bool is_another_id = target->options.id_count > 0 && *word && !word[strspn(word, "0123456789")];
+	return cli_wrong_call(invocation, "'%s' would be a second target; %s", word,
+			      is_another_id ? "join ids with commas, or quote the list"
+					    : "use -d to limit the time");
 }

@@ -51,3 +51,6 @@ DEFINE_AUTO_VALUE(struct target, target_deinit)
 /* Takes one of TARGET_OPTIONS. Returns CLI_CONTINUE or the exit status. */
 int target_take_option(const struct invocation *invocation, int option, const char *value,
 		       struct target *target);
+
+/* Demands either a target or a `command`, which may be NULL. Returns CLI_CONTINUE or the exit status. */
+int target_check_command(const struct invocation *invocation, const struct target *target, char **command);

@@ -62,21 +62,25 @@ static int take_option(const struct invocation *invocation, int option, const ch
 {
 	struct top *top = context;
 
-	if (option == 'I')
-		return arguments_duration(value, &top->interval_ns) && top->interval_ns >= MIN_INTERVAL_NS &&
-				       top->interval_ns <= MAX_INTERVAL_NS
-			       ? CLI_CONTINUE
-			       : cli_wrong_call(invocation, "-I takes a time from 250ms to 60s, not '%s'",
-						value);
-	if (option == 'F')
-		return arguments_number(value, 1, MAX_FREQUENCY_HZ, &top->target.options.frequency_hz)
-			       ? CLI_CONTINUE
-			       : cli_wrong_call(invocation, "-F takes a frequency from 1 to %d, not '%s'",
-						MAX_FREQUENCY_HZ, value);
-	if (option == OPTION_SAMPLE || option == OPTION_SUSPEND || option == OPTION_JVM_MAP)
+	switch (option) {
+	case 'I':
+		if (!arguments_duration_between(value, MIN_INTERVAL_NS, MAX_INTERVAL_NS, &top->interval_ns))
+			return cli_wrong_call(invocation, "-I takes a time from 250ms to 60s, not '%s'",
+					      value);
+		return CLI_CONTINUE;
+	case 'F':
+		if (!arguments_number(value, 1, MAX_FREQUENCY_HZ, &top->target.options.frequency_hz))
+			return cli_wrong_call(invocation, "-F takes a frequency from 1 to %d, not '%s'",
+					      MAX_FREQUENCY_HZ, value);
+		return CLI_CONTINUE;
+	case OPTION_SAMPLE:
+	case OPTION_SUSPEND:
+	case OPTION_JVM_MAP:
 		return cli_wrong_call(invocation,
 				      "--sample, --suspend and --jvm-map are for record and stacks");
-	return target_take_option(invocation, option, value, &top->target);
+	default:
+		return target_take_option(invocation, option, value, &top->target);
+	}
 }
 
 /* The last picture stays until the next session has begun. */
@@ -89,11 +93,11 @@ static void lose_session(struct top *top, const char *cause)
 
 static void reconnect(struct top *top)
 {
-	const struct perfmon_client_options options = { .size = sizeof(options),
-							.socket = top->link.private_pid
-									  ? top->link.private_socket
-									  : top->socket,
-							.timeout_ms = RECONNECT_TIMEOUT_MS };
+	const struct perfmon_client_options options = {
+		.size = sizeof(options),
+		.socket = top->link.private_pid ? top->link.private_socket : top->socket,
+		.timeout_ms = RECONNECT_TIMEOUT_MS,
+	};
 	struct perfmon_error *error = NULL;
 
 	perfmon_client_free(MOVE(top->link.client));
@@ -113,8 +117,11 @@ static void reconnect(struct top *top)
 
 static void end_interval(struct top *top)
 {
-	if ((top->screen.paused && top->live.profile ? live_skip : live_advance)(&top->live, &top->profile) <
-	    0)
+	const bool keeps_picture = top->screen.paused && top->live.profile;
+	const int r = keeps_picture ? live_skip(&top->live, &top->profile)
+				    : live_advance(&top->live, &top->profile);
+
+	if (r < 0)
 		lose_session(top, "out of memory");
 	else if (profile_memory_bytes(&top->profile) > MAX_PROFILE_BYTES)
 		lose_session(top, "starting afresh, to keep memory small");

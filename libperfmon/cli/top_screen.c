@@ -91,17 +91,14 @@ static void put_name(attr_t attributes, const char *name)
 
 static void put_share(attr_t attributes, uint64_t part, uint64_t whole, int columns)
 {
-	const double percent = whole ? 100 * (double)part / (double)whole : 0;
+	AUTO(buffer_deinit) struct buffer share = { 0 };
 
-	if (percent < 0.5)
-		put(attributes, "%*s", columns, part ? "<1%" : "-");
-	else
-		put(attributes, "%*.0f%%", columns - 1, percent);
+	text_append_share(&share, part, whole, columns);
+	put(attributes, "%s", buffer_text(&share) ?: "");
 }
 
 static void put_bar(const struct top_screen *screen, const struct live_row *row)
 {
-	static const char *const cells[2][PROFILE_LIVE_STATES] = { { "#", "+", "." }, { "█", "▒", "░" } };
 	uint64_t sum_ns = 0;
 	uint64_t column = 0;
 
@@ -109,7 +106,7 @@ static void put_bar(const struct top_screen *screen, const struct live_row *row)
 		sum_ns += row->ns[state];
 		for (; column < (scale_u64(2 * BAR_COLUMNS, sum_ns, live_row_total_ns(row)) + 1) / 2;
 		     column++)
-			put(state_color(state), "%s", cells[screen->unicode][state]);
+			put(state_color(state), "%s", view_state_cell(state, screen->unicode));
 	}
 }
 
@@ -155,8 +152,7 @@ static void draw_stack(const struct live *live, const struct live_row *row, attr
 	put(mark, "%s", buffer_text(&calls) ?: "");
 }
 
-/* Leaf first. If it does not fit, the frames next to the leaf give way, since those are mostly the kernel's.
- */
+/* Leaf first. If it does not fit, the kernel's frames next to the leaf give way. */
 static void draw_frames(const struct live *live, int32_t stack, int first_row)
 {
 	const struct profile *profile = live->profile;

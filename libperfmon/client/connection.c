@@ -285,6 +285,25 @@ int perfmon_client_call(struct perfmon_client *client, const char *method, const
 	return r < 0 ? r : 0;
 }
 
+int client_call_json(struct perfmon_client *client, const char *method, json_t *parameters,
+		     const char **ret_reply, struct perfmon_error **error)
+{
+	int r = client_send_json(client, method, parameters, 0, error);
+	if (r >= 0)
+		r = perfmon_client_receive(client, -1, ret_reply, error);
+	return r < 0 ? r : 0;
+}
+
+int client_call_beside(const struct perfmon_client *client, const char *method, json_t *parameters,
+		       struct perfmon_error **error)
+{
+	AUTO(json_decref) json_t *request = parameters;
+	AUTO(perfmon_client_free) struct perfmon_client *second = NULL;
+
+	int r = client_connect_again(client, &second, error);
+	return r < 0 ? r : client_call_json(second, method, MOVE(request), NULL, error);
+}
+
 int client_call_for_descriptor(struct perfmon_client *client, const char *method, json_t *parameters,
 			       int *ret_fd, struct perfmon_error **error)
 {

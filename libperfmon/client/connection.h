@@ -15,6 +15,14 @@ int client_connect_again(const struct perfmon_client *client, struct perfmon_cli
 int client_send_json(struct perfmon_client *client, const char *method, json_t *parameters, unsigned flags,
 		     struct perfmon_error **error);
 
+/* A whole call, however long it takes. Takes `parameters`. `ret_reply` may be NULL. */
+int client_call_json(struct perfmon_client *client, const char *method, json_t *parameters,
+		     const char **ret_reply, struct perfmon_error **error);
+
+/* The same on a connection of its own, for a client whose first is busy with a stream. */
+int client_call_beside(const struct perfmon_client *client, const char *method, json_t *parameters,
+		       struct perfmon_error **error);
+
 /* A whole call, within the client's timeout. Takes `parameters`. Yields the reply's descriptor, or -1. */
 int client_call_for_descriptor(struct perfmon_client *client, const char *method, json_t *parameters,
 			       int *ret_fd, struct perfmon_error **error);

@@ -169,15 +169,10 @@ int perfmon_count_next(struct perfmon_count *count, int timeout_ms, struct perfm
 
 int perfmon_count_stop(struct perfmon_count *count, struct perfmon_error **error)
 {
-	AUTO(perfmon_client_free) struct perfmon_client *second = NULL;
 	struct perfmon_error *failure = NULL;
 
-	int r = client_connect_again(count->client, &second, &failure);
-	if (r >= 0)
-		r = client_send_json(second, "io.perfmond.counters.Stop",
-				     json_pack("{sI}", "handle", count->handle), 0, &failure);
-	if (r >= 0)
-		r = perfmon_client_receive(second, -1, NULL, &failure);
+	int r = client_call_beside(count->client, "io.perfmond.counters.Stop",
+				   json_pack("{sI}", "handle", count->handle), &failure);
 	/* It may have ended by itself while its last result was on its way. */
 	if (r >= 0 || strcmp(perfmon_error_name(failure), "io.perfmond.counters.NoSuchHandle") == 0)
 		r = 0;

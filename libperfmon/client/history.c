@@ -1,9 +1,8 @@
 #include <libperfmon/recording.h>
 #include <libperfmon/session.h>
 
-#include "base/cleanup.h"
+#include "client/connection.h"
 
-DEFINE_AUTO(struct perfmon_client *, perfmon_client_free)
 DEFINE_AUTO(struct perfmon_session *, perfmon_session_free)
 DEFINE_AUTO(struct perfmon_writer *, perfmon_writer_free)
 

@@ -116,9 +116,11 @@ static int set_spe(json_t *request, const struct perfmon_session_options *option
 				"cpus", options->spe_cpus ? json_text(options->spe_cpus) : NULL);
 	/* clang-format on */
 
-	return json_object_set_new(request, "spe", spe) ?: set_unless_zero(spe, "interval", options->period_count)
-		       ?: set_unless_zero(spe, "minLatency", options->spe_min_latency)
-		       ?: set_unless_zero(spe, "bufferBytes", options->spe_buffer_bytes);
+	if (json_object_set_new(request, "spe", spe) < 0 ||
+	    set_unless_zero(spe, "interval", options->period_count) < 0 ||
+	    set_unless_zero(spe, "minLatency", options->spe_min_latency) < 0)
+		return -ENOMEM;
+	return set_unless_zero(spe, "bufferBytes", options->spe_buffer_bytes);
 }
 
 int request_stacks(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)

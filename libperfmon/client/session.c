@@ -33,8 +33,8 @@ static int receive_chunk(struct perfmon_session *session, int timeout_ms, struct
 		session->streaming = r == -EAGAIN;
 		return r;
 	}
-	if (json_slice_members((struct json_slice){ reply, reply + strlen(reply) }, names, MEMBERS, values) <
-		    0 ||
+	const struct json_slice whole = { reply, reply + strlen(reply) };
+	if (json_slice_members(whole, names, MEMBERS, values) < 0 ||
 	    (!session->is_dump && !json_slice_integer(values[SESSION], &session->id)) ||
 	    !json_slice_present(values[CHUNK]))
 		return failure_set(error, -EPROTO, CLIENT_ERROR_PROTOCOL,
@@ -93,16 +93,10 @@ static int control(struct perfmon_session *session, const char *method, json_t *
 		   struct perfmon_error **error)
 {
 	AUTO(json_decref) json_t *request = parameters;
-	AUTO(perfmon_client_free) struct perfmon_client *second = NULL;
 
 	if (json_object_set_new(request, "session", json_integer(session->id)) < 0)
 		return failure_no_memory(error);
-	int r = client_connect_again(session->client, &second, error);
-	if (r >= 0)
-		r = client_send_json(second, method, MOVE(request), 0, error);
-	if (r >= 0)
-		r = perfmon_client_receive(second, -1, NULL, error);
-	return r < 0 ? r : 0;
+	return client_call_beside(session->client, method, MOVE(request), error);
 }
 
 void perfmon_session_free(struct perfmon_session *session)
@@ -147,9 +141,5 @@ int perfmon_client_stacks(struct perfmon_client *client, const struct perfmon_se
 	json_t *request = NULL;
 
 	int r = request_stacks(options, &request, error);
-	if (r >= 0)
-		r = client_send_json(client, "Stacks", request, 0, error);
-	if (r >= 0)
-		r = perfmon_client_receive(client, -1, ret_reply, error);
-	return r < 0 ? r : 0;
+	return r < 0 ? r : client_call_json(client, "Stacks", request, ret_reply, error);
 }

@@ -35,6 +35,7 @@ class Arguments(TestCase):
                 ("record -u no-such-user", "no user"), ("stacks -- true", "already running"),
                 ("report", "FILE is missing"), ("report a b", "unexpected argument 'b'"),
                 ("export a", "--format is missing"), ("export a --format gif", "unknown format"),
+                ("stat", "name a target"), ("stat -a true", "use -d"), ("stat -p 1 2", "join ids with commas"),
                 ("call Stacks [1]", "not a JSON object"), ("sessions -x", "unknown option -x")):
             with self.subTest(call):
                 result = self.client("--socket", "absent.sock", *call.split(), status=2)

@@ -55,7 +55,7 @@ static void raise_total(struct ledger_total *total, uint64_t current)
 
 static void update_sums(struct ledger *ledger, const struct profile *profile)
 {
-	const double cpu_seconds = json_number_value(json_object_get(profile->quality, "cpuSeconds"));
+	const double cpu_seconds = number_member(profile->quality, "cpuSeconds");
 	const json_int_t current[LEDGER_SUMS] = {
 		[LEDGER_CPU_NS] = (json_int_t)(cpu_seconds * (double)NS_PER_SECOND),
 		[LEDGER_SAMPLES] = integer_member(profile->quality, "samples"),

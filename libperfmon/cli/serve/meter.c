@@ -103,7 +103,7 @@ void meter_free(struct meter *meter)
 
 static int session_failed(struct error *error, int r, const char *cause)
 {
-	return error_set(error, r, "io.perfmond.profiler.Failed", NULL, "%s", cause);
+	return error_set(error, r, SERVE_ERROR_FAILED, NULL, "%s", cause);
 }
 
 /* Returns 0 after the last chunk, -EAGAIN once no more is there, or a failure. */
@@ -198,8 +198,8 @@ static int step(struct meter *meter, struct error *error)
 
 	r = read_states(meter, error);
 	if (r == 0)
-		return error_set(error, -ECONNRESET, "io.perfmond.profiler.Failed", NULL,
-				 "the session has ended (%s)", meter->tap.profile.end);
+		return error_set(error, -ECONNRESET, SERVE_ERROR_FAILED, NULL, "the session has ended (%s)",
+				 meter->tap.profile.end);
 	if (r != -EAGAIN)
 		return r;
 

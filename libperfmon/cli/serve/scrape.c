@@ -13,7 +13,6 @@
 
 #define MAX_PROFILE_BYTES (UINT64_C(512) << 20)
 #define GRACE_NS (30 * NS_PER_SECOND)
-#define ERROR_FAILED "io.perfmond.profiler.Failed"
 
 static int read_to_end(struct tap *tap, uint64_t deadline_ns, int peer_fd, struct error *error)
 {
@@ -26,11 +25,11 @@ static int read_to_end(struct tap *tap, uint64_t deadline_ns, int peer_fd, struc
 	while ((r = tap_read(tap, 0, error)) > 0 || r == -EAGAIN) {
 		poll(watched, ARRAY_LENGTH(watched), r > 0 ? 0 : SERVE_POLL_MS);
 		if (watched[0].revents || interrupt_requested())
-			return error_set(error, -ECANCELED, ERROR_FAILED,
+			return error_set(error, -ECANCELED, SERVE_ERROR_FAILED,
 					 "keep the connection open, and try again",
 					 "the client has hung up, or the server is stopping");
 		if (clock_now_ns() > deadline_ns)
-			return error_set(error, -ETIMEDOUT, ERROR_FAILED, "see the daemon's log",
+			return error_set(error, -ETIMEDOUT, SERVE_ERROR_FAILED, "see the daemon's log",
 					 "the daemon did not finish the profile");
 		if (profile_memory_bytes(&tap->profile) > MAX_PROFILE_BYTES)
 			return error_set(error, -EFBIG, PROFILE_ERROR_LIMIT, "ask for fewer seconds",
@@ -38,7 +37,7 @@ static int read_to_end(struct tap *tap, uint64_t deadline_ns, int peer_fd, struc
 					 MAX_PROFILE_BYTES >> 20);
 	}
 	if (r == 0 && strcmp(tap->profile.end, "failed") == 0)
-		return error_set(error, -EIO, ERROR_FAILED, "see the daemon's log",
+		return error_set(error, -EIO, SERVE_ERROR_FAILED, "see the daemon's log",
 				 "the session failed in the daemon");
 	return r;
 }
@@ -53,8 +52,8 @@ int scrape_profile(const struct source *source, enum perfmon_kind kind, uint64_t
 	struct perfmon_session_options options = source->target;
 
 	if (fd < 0)
-		return error_set(error, negative_errno(), ERROR_FAILED, NULL, "cannot make a memory file: %s",
-				 strerror(errno));
+		return error_set(error, negative_errno(), SERVE_ERROR_FAILED, NULL,
+				 "cannot make a memory file: %s", strerror(errno));
 	options.kind = kind;
 	options.duration_ns = duration_ns;
 

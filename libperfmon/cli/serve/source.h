@@ -1,5 +1,4 @@
-/* What is served: one daemon's view of one target. Read-only once serving starts, so every thread may use it.
- */
+/* What is served: one daemon's view of one target. Read-only once serving starts, so for any thread. */
 #pragma once
 
 #include <libperfmon/session.h>
@@ -12,3 +11,5 @@ struct source {
 
 /* How long a thread may wait before it looks for a reason to stop. */
 #define SERVE_POLL_MS 100
+
+#define SERVE_ERROR_FAILED "io.perfmond.profiler.Failed"

@@ -4,7 +4,7 @@
 
 int tap_explain(int r, struct perfmon_error *failure, struct error *error)
 {
-	error_fill(error, "io.perfmond.profiler.Failed", perfmon_error_remedy(failure), "%s",
+	error_fill(error, SERVE_ERROR_FAILED, perfmon_error_remedy(failure), "%s",
 		   perfmon_error_cause(failure));
 	perfmon_error_free(failure);
 	return r;
