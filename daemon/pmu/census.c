@@ -70,9 +70,13 @@ static int add_process(const struct meter_request *request, uint32_t pid, struct
 	AUTO(fd_close) int tasks_fd = tasks_open(pid);
 
 	int r = tasks_fd < 0 ? tasks_fd : id_list_read(&list, tasks_fd);
-	VECTOR_FOREACH(tid, &list.ids)
-		if (r == 0 && belongs(request, tasks_fd, *tid))
-			r = add(threads, pid, *tid) ?: children ? add_children(tasks_fd, *tid, children) : 0;
+	VECTOR_FOREACH(tid, &list.ids) {
+		if (r != 0 || !belongs(request, tasks_fd, *tid))
+			continue;
+		r = add(threads, pid, *tid);
+		if (r == 0 && children)
+			r = add_children(tasks_fd, *tid, children);
+	}
 	return r == -ESRCH || r == -EPERM || r == -EACCES ? 0 : r;
 }
 

@@ -7,8 +7,7 @@
 
 #define CGROUP_PATH_MAX_BYTES 4096
 
-/* `path` counts from the hierarchy's root, or starts with its mount point. -ENOENT if there is no such
- * cgroup. */
+/* `path` is from the hierarchy's root, or starts with its mount point. -ENOENT if there is none. */
 int cgroup_open(const char *path, struct target_cgroup **ret, struct error *error);
 void cgroup_free(struct target_cgroup *cgroup);
 

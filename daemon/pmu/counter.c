@@ -154,8 +154,5 @@ int counter_set_append(const struct counter_set *set, struct meter_row pattern, 
 
 bool event_runs_on(const struct event *event, uint32_t cpu)
 {
-	VECTOR_FOREACH(allowed, &event->source->cpus.cpus)
-		if (*allowed == cpu)
-			return true;
-	return event->source->cpus.cpus.count == 0;
+	return event->source->cpus.cpus.count == 0 || cpu_list_has(&event->source->cpus, cpu);
 }

@@ -35,8 +35,7 @@ struct counter_place {
 /* What the kernel is asked for, apart from the place. */
 struct perf_event_attr counter_attr(const struct event *event);
 
-/* Opens, stopped, each event whose entry in `wanted` is set. -ESRCH, without an error, if the thread has
- * gone. */
+/* Opens, stopped, each event that is `wanted`. -ESRCH, without an error, if the thread has gone. */
 int counter_set_open(const struct meter_request *request, struct counter_place place, const bool *wanted,
 		     struct meter_log *log, struct counter_set *ret, struct error *error);
 

@@ -22,8 +22,8 @@ struct cpu_counters {
 	const struct meter_request *request;
 	struct meter_log *log;
 	VECTOR(struct counter_set) sets; /* these die with their CPU */
-	VECTOR(struct counter_set)
-	shared; /* of a package or a device: the kernel moves them to another CPU */
+					 /* Of a package or a device: the kernel moves them to another CPU. */
+	VECTOR(struct counter_set) shared;
 	VECTOR(struct sentinel) sentinels;
 	bool started;
 	unsigned ticks;
@@ -313,4 +313,12 @@ static void tick(void *context)
 		follow_hotplug(meter);
 }
 
-const struct meter_kind cpu_meter = { takes, open_meter, start, stop, read_rows, tick, close_meter };
+const struct meter_kind cpu_meter = {
+	.takes = takes,
+	.open = open_meter,
+	.start = start,
+	.stop = stop,
+	.read = read_rows,
+	.tick = tick,
+	.close = close_meter,
+};

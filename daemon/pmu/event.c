@@ -159,8 +159,7 @@ static int check_sources_agree(const struct parser *parser, const struct written
 {
 	VECTOR_FOREACH(a, &group->list.events) {
 		VECTOR_FOREACH(b, &group->list.events) {
-			/* A copy for each kind of core counts once in all; one for each uncore unit would
-			 * not. */
+			/* Copies for each kind of core count once in all, unlike those for uncore units. */
 			const bool stays_apart = a->source->kind == SOURCE_RESCTRL ||
 						 (a->source->kind != SOURCE_CORE &&
 						  a > group->list.events.items && a[-1].origin == a->origin);

@@ -40,8 +40,7 @@ int event_list_parse(struct event_list *list, struct sources *sources, const cha
 /* Refuses the first event that is not vetted, unless the caller is privileged. */
 int event_list_check_access(const struct event_list *list, bool privileged, struct error *error);
 
-/* Words the kernel's refusal to open the event, with its likely cause and a remedy. Returns `negative_errno`.
- */
+/* Words the kernel's refusal of the event, with its likely cause and a remedy. Returns `negative_errno`. */
 int event_explain_refusal(const struct event *event, int negative_errno, struct error *error);
 
 /* Sets a `format` field of the event's source, or a whole config word. The event is then no longer vetted. */

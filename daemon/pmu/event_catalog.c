@@ -38,15 +38,22 @@ static int walk_tracepoints(struct sources *sources, const struct source *source
 	return r;
 }
 
+static int walk_source(struct sources *sources, const struct source *source, struct event_visitor visitor)
+{
+	if (source->kind == SOURCE_TRACEPOINT)
+		return walk_tracepoints(sources, source, visitor);
+
+	int r = event_walk_generic(source, visitor) ?: walk_sysfs(source, visitor);
+	return r ?: event_walk_pfm(sources, source, visitor);
+}
+
 int event_catalog_walk(struct sources *sources, const struct source *only, struct event_visitor visitor)
 {
 	SOURCES_FOREACH(source, sources) {
 		if (only && source != only)
 			continue;
 
-		int r = source->kind == SOURCE_TRACEPOINT
-				? walk_tracepoints(sources, source, visitor)
-				: event_walk_generic(source, visitor) ?: walk_sysfs(source, visitor) ?: event_walk_pfm(sources, source, visitor);
+		int r = walk_source(sources, source, visitor);
 		if (r < 0)
 			return r;
 	}

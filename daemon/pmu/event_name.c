@@ -91,7 +91,13 @@ static int find_tracepoint(struct lookup *lookup, const char *name)
 
 static int find_by_perf_name(struct lookup *lookup, const char *name)
 {
-	return event_find_generic(lookup, name) ?: find_cache_monitor(lookup, name) ?: find_in_sysfs(lookup, name) ?: find_tracepoint(lookup, name);
+	static event_finder *const finders[] = { event_find_generic, find_cache_monitor, find_in_sysfs,
+						 find_tracepoint };
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < ARRAY_LENGTH(finders); i++)
+		r = finders[i](lookup, name);
+	return r;
 }
 
 static int modify_all(struct lookup *lookup, const char *letters)
@@ -248,7 +254,9 @@ static int look_up_with_terms(struct lookup *lookup, char *rest)
 
 	int r = find_on_sources(lookup, name, terms);
 	if (r == 0) {
-		r = find_by_perf_name(lookup, name) ?: event_find_in_pfm(lookup, name) ?: refuse_unknown(lookup, name, true);
+		r = find_by_perf_name(lookup, name) ?: event_find_in_pfm(lookup, name);
+		if (r == 0)
+			return refuse_unknown(lookup, name, true);
 		for (size_t i = 0; r >= 0 && i < lookup->found.events.count; i++)
 			r = event_apply_terms(&lookup->found.events.items[i], terms, lookup->error);
 	}

@@ -39,3 +39,14 @@ void field_store(struct field field, uint64_t value, struct perf_event_attr *att
 		if (value & 1)
 			*words[field.word] |= left & -left;
 }
+
+uint64_t field_load(struct field field, const struct perf_event_attr *attr)
+{
+	const uint64_t words[FIELD_WORDS] = { attr->config, attr->config1, attr->config2 };
+	uint64_t value = 0;
+
+	for (unsigned bit = 64; bit-- > 0;)
+		if (field.mask >> bit & 1)
+			value = value << 1 | (words[field.word] >> bit & 1);
+	return value;
+}

@@ -30,3 +30,6 @@ static inline uint64_t field_maximum(struct field field)
 
 /* Replaces the field's bits. Its word can be set, and `value` is at most its maximum. */
 void field_store(struct field field, uint64_t value, struct perf_event_attr *attr);
+
+/* The reverse, for a field whose word can be set. */
+uint64_t field_load(struct field field, const struct perf_event_attr *attr);

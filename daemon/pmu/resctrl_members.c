@@ -163,8 +163,7 @@ int resctrl_members_gather(struct resctrl_members *members, struct error *error)
 	}
 }
 
-/* Threads inherit their group. That is how a process target's children are followed, while they are visible.
- */
+/* Threads inherit their group, so a process target's children are followed while they are visible. */
 static bool may_stay(const struct meter_request *request, uint32_t tid)
 {
 	if (request->target.kind != TARGET_PROCESSES)

@@ -79,7 +79,7 @@ int task_counters_enable(const struct task_counters *task, bool enabled)
 	return r;
 }
 
-void task_counters_retire(struct task_counters *task)
+static void retire(struct task_counters *task)
 {
 	VECTOR_FOREACH(set, &task->sets)
 		counter_set_retire(set);
@@ -100,7 +100,7 @@ void task_counters_check_access(struct task_counters *task, const struct meter_r
 		log,
 		"process %u gained privileges or stopped being dumpable, which ended its count; ask as root",
 		task->pid);
-	task_counters_retire(task);
+	retire(task);
 }
 
 int task_counters_read(struct task_counters *task, const struct meter_request *request, enum row_use use,

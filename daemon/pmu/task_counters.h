@@ -27,7 +27,6 @@ void task_counters_deinit(struct task_counters *task);
 DEFINE_AUTO_VALUE(struct task_counters, task_counters_deinit)
 
 int task_counters_enable(const struct task_counters *task, bool enabled);
-void task_counters_retire(struct task_counters *task);
 
 /* Retires the counters if the caller may no longer see their thread. */
 void task_counters_check_access(struct task_counters *task, const struct meter_request *request,

@@ -29,15 +29,20 @@ static void close_meter(void *context)
 }
 DEFINE_AUTO(struct founders *, close_meter)
 
+static enum counter_subject subject_of(const struct meter_request *request)
+{
+	if (request->target.kind == TARGET_THREADS)
+		return COUNT_THREAD;
+	return request->split == SPLIT_THREAD ? COUNT_FAMILY_APART : COUNT_FAMILY;
+}
+
 /* Returns 1 if a thread started meanwhile: nothing tells whether it has inherited the counters. */
 static int attach(struct founders *meter, struct error *error)
 {
 	const struct meter_request *request = meter->request;
 	AUTO(id_map_deinit) struct id_map before = { 0 };
 	AUTO(id_map_deinit) struct id_map after = { 0 };
-	struct counter_place place = { .subject = request->target.kind == TARGET_THREADS ? COUNT_THREAD
-						  : request->split == SPLIT_THREAD       ? COUNT_FAMILY_APART
-											 : COUNT_FAMILY,
+	struct counter_place place = { .subject = subject_of(request),
 				       .from_exec = request->target.after_exec };
 
 	int r = census_take(request, &before) ?: VECTOR_RESERVE(&meter->tasks, before.count + 1);
@@ -83,11 +88,12 @@ static int open_meter(const struct meter_request *request, struct meter_log *log
 	*meter = (struct founders){ .request = request,
 				    .log = log,
 				    .awaits_exec = request->target.after_exec };
-	/* The kernel gives an inherited counter a ring, for its exit records, only if it is bound to a CPU.
-	 */
+	/* An inherited counter gets a ring, for its exit records, only if it is bound to a CPU. */
 	const bool by_cpu = request->split == SPLIT_CPU ||
 			    (request->split == SPLIT_THREAD && request->target.kind != TARGET_THREADS);
-	int r = check_events(request, error) ?: by_cpu ? cpu_list_online(&meter->cpus) : 0;
+	int r = check_events(request, error);
+	if (r >= 0 && by_cpu)
+		r = cpu_list_online(&meter->cpus);
 	if (r < 0)
 		return r;
 
@@ -168,5 +174,11 @@ const struct task_counters *task_meter_founders(const void *meter, size_t *ret_c
 	return founders->tasks.items;
 }
 
-const struct meter_kind task_meter = { task_counters_take, open_meter, start,      stop,
-				       read_rows,          NULL,       close_meter };
+const struct meter_kind task_meter = {
+	.takes = task_counters_take,
+	.open = open_meter,
+	.start = start,
+	.stop = stop,
+	.read = read_rows,
+	.close = close_meter,
+};

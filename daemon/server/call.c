@@ -16,6 +16,13 @@ const struct peer *call_peer(const struct call *call)
 	return &call->connection->peer;
 }
 
+struct claimant call_claimant(const struct call *call)
+{
+	const struct peer *peer = call_peer(call);
+
+	return (struct claimant){ call->connection, peer->uid, (uint32_t)peer->pid, peer->privileged };
+}
+
 bool call_wants_more(const struct call *call)
 {
 	return call->more;

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "pmu/claim.h"
 #include "server/connection.h"
 #include "server/peer.h"
 
@@ -34,6 +35,7 @@ struct connection *call_connection(const struct call *call);
 /* Lasts as long as the connection. */
 const struct peer *call_peer(const struct call *call);
 
+struct claimant call_claimant(const struct call *call);
 bool call_wants_more(const struct call *call);
 
 /* Leaves the call open after its handler has returned. It may be called again, to hand the call on. */

@@ -1,5 +1,4 @@
-/* A connection and its call, as the server's own files see them. Only the event loop's thread may touch them.
- */
+/* A connection and its call, as the server's own files see them. For the event loop's thread. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -60,8 +59,7 @@ struct connection {
 	struct charge queued;
 };
 
-/* Adds a connection to `host`, where it frees itself when it is over. On success it has taken `fd` and
- * `peer`. */
+/* Adds a connection to `host`; it frees itself when it is over. On success it has taken `fd` and `peer`. */
 int connection_start(struct connection_host *host, int fd, const struct peer *peer, struct error *error);
 
 /* Cancels its call, runs its hooks and takes it off its host. */

@@ -8,8 +8,6 @@
 #include "session/vigil.h"
 
 #define MIN_INTERVAL_SECONDS 0.01
-#define MIN_DURATION_SECONDS 0.001
-#define MAX_SECONDS 2592000
 /* A thread's exit gives no sign. */
 #define THREAD_CHECK_NS (50 * NS_PER_MS)
 #define TIMER_ACCURACY_US 100
@@ -128,10 +126,10 @@ static int on_review(sd_event_source *source, void *userdata)
 	(void)source;
 	if (stream->busy)
 		return 0;
-	if (!stream->end)
-		stream->end = vigil_is_over(&stream->vigil) ? "targetExited"
-			      : now_ns >= wake_ns           ? "duration"
-							    : NULL;
+	if (!stream->end && vigil_is_over(&stream->vigil))
+		stream->end = "targetExited";
+	if (!stream->end && now_ns >= wake_ns)
+		stream->end = "duration";
 	if (stream->end) {
 		ask(stream, TALLY_STOP, on_stopped);
 		return 0;
@@ -197,20 +195,15 @@ static void on_cancelled(struct call *call, void *userdata)
 static int read_times(struct count_stream *stream, struct call *call, const struct parameters *parameters,
 		      struct error *error)
 {
-	double interval = 0;
-	double duration = 0;
-
-	if (parameters_float(parameters, "intervalSeconds", MIN_INTERVAL_SECONDS, MAX_SECONDS, &interval,
-			     error) < 0 ||
-	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_SECONDS, &duration,
-			     error) < 0)
+	if (parameters_duration(parameters, "intervalSeconds", MIN_INTERVAL_SECONDS, &stream->interval_ns,
+				error) < 0 ||
+	    parameters_duration(parameters, "durationSeconds", PARAMETER_MIN_SECONDS, &stream->duration_ns,
+				error) < 0)
 		return -EINVAL;
-	if (interval > 0 && !call_wants_more(call))
+	if (stream->interval_ns > 0 && !call_wants_more(call))
 		return error_set(error, -EINVAL, SERVER_ERROR_EXPECTED_MORE, "call it with \"more\": true",
 				 "intervals come as a stream of replies");
 
-	stream->interval_ns = (uint64_t)(interval * NS_PER_SECOND);
-	stream->duration_ns = (uint64_t)(duration * NS_PER_SECOND);
 	return 0;
 }
 

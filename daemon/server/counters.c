@@ -98,10 +98,10 @@ static int prepare(struct counting *counting, struct call *call, const struct pa
 /* The kernel gives these registers only as counts since they were opened. */
 static int watch_free_running(struct counting *counting, struct call *call, struct error *error)
 {
-	return counting_add_every_event(counting, error)
-		       ?: prepare(counting, call, &(struct parameters){ 0 }, error)
-		       ?: counting_ask((struct counting_wait){ .counting = counting, .call = call, .answer = answer_free_running },
-				       TALLY_OPEN);
+	int r = counting_add_every_event(counting, error);
+	if (r >= 0)
+		r = prepare(counting, call, &(struct parameters){ 0 }, error);
+	return r < 0 ? r : counting_ask(counting, TALLY_OPEN, call, answer_free_running, NULL);
 }
 
 static int open_source(struct call *call, const struct parameters *parameters, void *userdata,
@@ -135,7 +135,7 @@ static int open_source(struct call *call, const struct parameters *parameters, v
 	if (r < 0)
 		return r;
 
-	if (mode == COUNTING_OBSERVE && counting->source->kind == SOURCE_MSR && counting->privileged) {
+	if (mode == COUNTING_OBSERVE && counting->source->kind == SOURCE_MSR && counting->owner.privileged) {
 		r = watch_free_running(counting, call, error);
 		if (r >= 0)
 			counting = NULL;
@@ -153,14 +153,15 @@ static int configure(struct call *call, const struct parameters *parameters, voi
 {
 	struct counting *counting;
 
-	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error) ?: counting_check_has_events(counting, error);
+	int r = counting_find(counters, call, parameters, &counting, error);
+	if (r >= 0)
+		r = counting_check_configurable(counting, error);
 	if (r < 0)
 		return r;
 
-	r = counting_check_duplicates(&counting->list, error)
-		    ?: prepare(counting, call, parameters, error)
-		    ?: counting_ask((struct counting_wait){ .counting = counting, .call = call, .answer = answer_configure },
-				    TALLY_OPEN);
+	r = counting_check_duplicates(&counting->list, error) ?: prepare(counting, call, parameters, error);
+	if (r >= 0)
+		r = counting_ask(counting, TALLY_OPEN, call, answer_configure, NULL);
 	if (r < 0)
 		unconfigure(counting);
 	return r;
@@ -184,10 +185,11 @@ static int start(struct call *call, const struct parameters *parameters, void *c
 {
 	struct counting *counting;
 
-	int r = counting_find(counters, call, parameters, &counting, error)
-			?: check_state(counting, COUNTING_CONFIGURED, error)
-			?: counting_ask((struct counting_wait){ .counting = counting, .call = call, .answer = answer_start },
-					TALLY_START);
+	int r = counting_find(counters, call, parameters, &counting, error);
+	if (r >= 0)
+		r = check_state(counting, COUNTING_CONFIGURED, error);
+	if (r >= 0)
+		r = counting_ask(counting, TALLY_START, call, answer_start, NULL);
 	if (r == 0)
 		counting->state = COUNTING_STARTED;
 	return r;
@@ -205,11 +207,9 @@ static int stop(struct call *call, const struct parameters *parameters, void *co
 		return 0;
 	}
 
-	r = check_state(counting, COUNTING_STARTED, error)
-		    ?: counting_ask((struct counting_wait){ .counting = counting,
-							    .call = call,
-							    .answer = answer_stop },
-				    TALLY_STOP);
+	r = check_state(counting, COUNTING_STARTED, error);
+	if (r >= 0)
+		r = counting_ask(counting, TALLY_STOP, call, answer_stop, NULL);
 	if (r == 0)
 		counting->state = COUNTING_CONFIGURED;
 	return r;
@@ -227,9 +227,7 @@ static int read_result(struct call *call, const struct parameters *parameters, v
 		return error_set(error, -EINVAL, ERROR_WRONG_ORDER,
 				 "call Configure first; an observer calls SampleRegisters",
 				 "handle %lld has no counters to read", (long long)counting->id);
-	return counting_ask(
-		(struct counting_wait){ .counting = counting, .call = call, .answer = answer_read },
-		TALLY_READ);
+	return counting_ask(counting, TALLY_READ, call, answer_read, NULL);
 }
 
 static int close_handle(struct call *call, const struct parameters *parameters, void *counters,

@@ -44,9 +44,7 @@ int counting_new(struct counters *counters, struct call *call, enum counting_mod
 				       .id = id,
 				       .order = ++counters->last_order,
 				       .charge = charge,
-				       .owner = { call_connection(call), peer->uid, (uint32_t)peer->pid,
-						  peer->privileged },
-				       .privileged = peer->privileged,
+				       .owner = call_claimant(call),
 				       .mode = mode };
 	TAILQ_INSERT_TAIL(&counters->countings, counting, neighbours);
 	close_hook_attach(&counting->creator, call_connection(call), on_creator_closed, counting);
@@ -65,8 +63,7 @@ void counting_free(struct counting *counting)
 	count_stream_free(counting->stream);
 	close_hook_detach(&counting->creator);
 	tally_free(counting->tally);
-	if (counting->claim)
-		claim_free(counting->claim);
+	claim_free(counting->claim);
 	event_list_deinit(&counting->list);
 	charge_refund(&counting->charge);
 	free(counting);
@@ -75,7 +72,7 @@ void counting_free(struct counting *counting)
 bool counting_is_open_to(const struct counting *counting, const struct peer *peer)
 {
 	return peer->uid == 0 ||
-	       (peer->uid == counting->owner.uid && (peer->privileged || !counting->privileged));
+	       (peer->uid == counting->owner.uid && (peer->privileged || !counting->owner.privileged));
 }
 
 int counting_find(struct counters *counters, struct call *call, const struct parameters *parameters,
@@ -117,12 +114,11 @@ int counting_prepare(struct counting *counting, const struct peer *peer, const s
 				       .sysfs_root = sources_sysfs_root(counting->counters->sources) };
 	unsigned split = SPLIT_NONE;
 
-	if (parameters_enum(parameters, "split", PARAMETER_NAMES("total", "cpu", "thread"), &split, error) <
-	    0)
-		return -EINVAL;
+	int r = parameters_enum(parameters, "split", PARAMETER_NAMES("total", "cpu", "thread"), &split,
+				error);
 	config.split = split;
-
-	int r = event_list_check_access(&counting->list, peer->privileged, error);
+	if (r >= 0)
+		r = event_list_check_access(&counting->list, peer->privileged, error);
 	if (r >= 0)
 		r = target_parameter_read(parameters, peer, TASKS_ALIVE, &target, &config.viewer, error);
 	if (r >= 0)
@@ -150,16 +146,19 @@ static void on_wait_cancelled(struct call *call, void *userdata)
 	wait->call = NULL;
 }
 
-int counting_ask(struct counting_wait wait, enum tally_step step)
+int counting_ask(struct counting *counting, enum tally_step step, struct call *call, counting_answer *answer,
+		 void *context)
 {
 	static const struct call_callbacks callbacks = { .cancelled = on_wait_cancelled };
 	AUTO(free) struct counting_wait *kept = malloc(sizeof(*kept));
 
-	if (!kept || tally_ask(wait.counting->tally, step, on_step_taken, kept) < 0)
+	if (!kept || tally_ask(counting->tally, step, on_step_taken, kept) < 0)
 		return -ENOMEM;
 
-	*kept = wait;
-	LIST_INSERT_HEAD(&wait.counting->waits, kept, neighbours);
-	call_keep(wait.call, &callbacks, MOVE(kept));
+	*kept = (struct counting_wait){
+		.counting = counting, .call = call, .answer = answer, .context = context
+	};
+	LIST_INSERT_HEAD(&counting->waits, kept, neighbours);
+	call_keep(call, &callbacks, MOVE(kept));
 	return 0;
 }

@@ -26,12 +26,16 @@ enum counting_state {
 	COUNTING_STARTED,
 };
 
+struct counting_wait;
+
+/* Finishes or keeps the call. `outcome` is NULL if the counting is being freed. */
+typedef void counting_answer(const struct counting_wait *wait, const struct tally_outcome *outcome);
+
 /* A call that waits for a step of a counting's tally. */
 struct counting_wait {
 	struct counting *counting;
 	struct call *call; /* NULL once its connection has gone */
-	/* Finishes or keeps the call. `outcome` is NULL if the counting is being freed. */
-	void (*answer)(const struct counting_wait *wait, const struct tally_outcome *outcome);
+	counting_answer *answer;
 	void *context;
 	LIST_ENTRY(counting_wait) neighbours;
 };
@@ -42,7 +46,6 @@ struct counting {
 	int64_t order; /* never shown */
 	struct charge charge;
 	struct claimant owner;
-	bool privileged;
 	enum counting_mode mode;
 	enum counting_state state;
 	const struct source *source; /* NULL for a Count call */
@@ -77,8 +80,9 @@ bool counting_is_open_to(const struct counting *counting, const struct peer *pee
 int counting_prepare(struct counting *counting, const struct peer *peer, const struct parameters *parameters,
 		     struct error *error);
 
-/* Keeps the wait's call until the step has been taken. */
-int counting_ask(struct counting_wait wait, enum tally_step step);
+/* Keeps the call until the step has been taken. `context` goes into the wait. */
+int counting_ask(struct counting *counting, enum tally_step step, struct call *call, counting_answer *answer,
+		 void *context);
 
 /* In count_stream.c. */
 method_handler count_stream_begin;
@@ -89,7 +93,8 @@ void count_stream_free(struct count_stream *stream);
 method_handler counting_add_events;
 method_handler counting_set_attribute;
 int counting_check_changeable(const struct counting *counting, struct error *error);
-int counting_check_has_events(const struct counting *counting, struct error *error);
+/* That it is changeable, and has events. */
+int counting_check_configurable(const struct counting *counting, struct error *error);
 int counting_check_duplicates(const struct event_list *list, struct error *error);
 int counting_add_default_events(struct counting *counting, struct error *error);
 int counting_add_every_event(struct counting *counting, struct error *error);

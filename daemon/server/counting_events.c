@@ -23,8 +23,11 @@ int counting_check_changeable(const struct counting *counting, struct error *err
 	return 0;
 }
 
-int counting_check_has_events(const struct counting *counting, struct error *error)
+int counting_check_configurable(const struct counting *counting, struct error *error)
 {
+	int r = counting_check_changeable(counting, error);
+	if (r < 0)
+		return r;
 	if (counting->list.events.count == 0)
 		return error_set(error, -EINVAL, ERROR_WRONG_ORDER, "call AddEvents first",
 				 "handle %lld has no events", (long long)counting->id);
@@ -116,7 +119,9 @@ int counting_set_attribute(struct call *call, const struct parameters *parameter
 	int64_t index = 0;
 	uint64_t value = 0;
 
-	int r = counting_find(counters, call, parameters, &counting, error) ?: counting_check_changeable(counting, error) ?: counting_check_has_events(counting, error);
+	int r = counting_find(counters, call, parameters, &counting, error);
+	if (r >= 0)
+		r = counting_check_configurable(counting, error);
 	if (r < 0)
 		return r;
 	if (parameters_require(parameters, "event", error) < 0 ||

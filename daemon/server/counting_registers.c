@@ -14,17 +14,6 @@ struct round {
 	json_t *registers;
 };
 
-static uint64_t field_value(struct field field, const struct perf_event_attr *attr)
-{
-	const uint64_t words[FIELD_WORDS] = { attr->config, attr->config1, attr->config2 };
-	uint64_t value = 0;
-
-	for (unsigned bit = 64; bit-- > 0;)
-		if (field.mask >> bit & 1)
-			value = value << 1 | (words[field.word] >> bit & 1);
-	return value;
-}
-
 static json_t *attributes_to_json(const struct event *event)
 {
 	AUTO(json_decref) json_t *values = json_object();
@@ -32,7 +21,7 @@ static json_t *attributes_to_json(const struct event *event)
 	VECTOR_FOREACH(attribute, &event->source->attributes)
 		if (attribute->field.word < FIELD_WORDS)
 			json_object_set_new(values, attribute->name,
-					    json_hex(field_value(attribute->field, &event->attr)));
+					    json_hex(field_load(attribute->field, &event->attr)));
 	return MOVE(values);
 }
 
@@ -128,7 +117,7 @@ static bool is_visited(const struct round *round, const struct counting *countin
 	return false;
 }
 
-static void on_visited(const struct counting_wait *wait, const struct tally_outcome *outcome);
+static counting_answer on_visited;
 
 /* Unless it fails, it takes the round, and finishes or keeps the call. */
 static int visit_next(struct round *round, struct call *call, int64_t after_order)
@@ -137,11 +126,7 @@ static int visit_next(struct round *round, struct call *call, int64_t after_orde
 
 	TAILQ_FOREACH(counting, &round->counters->countings, neighbours)
 		if (counting->order > after_order && is_visited(round, counting, call_peer(call)))
-			return counting_ask((struct counting_wait){ .counting = counting,
-								    .call = call,
-								    .answer = on_visited,
-								    .context = round },
-					    TALLY_READ);
+			return counting_ask(counting, TALLY_READ, call, on_visited, round);
 
 	call_reply(call, REPLY_LAST, json_pack("{sO}", "registers", round->registers));
 	round_free(round);
@@ -158,9 +143,9 @@ static void on_visited(const struct counting_wait *wait, const struct tally_outc
 		return;
 	}
 
-	int r = !outcome              ? 0
-		: outcome->result < 0 ? outcome->result
-				      : add_registers(round, wait->counting, outcome, &error);
+	int r = outcome ? outcome->result : 0;
+	if (outcome && r >= 0)
+		r = add_registers(round, wait->counting, outcome, &error);
 	if (r == 0)
 		r = visit_next(round, wait->call, wait->counting->order);
 	if (r == 0)

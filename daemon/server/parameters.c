@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/spelling.h"
 
 /* Up to here a double holds every whole number. */
 #define LARGEST_EXACT_REAL 0x1p53
+#define MAX_SECONDS (30 * 86400)
 
 /* One parameter, or one element of an array, with the path that errors call it by. */
 struct value {
@@ -199,6 +201,17 @@ int parameters_float(const struct parameters *parameters, const char *name, doub
 
 	*ret = number;
 	return 1;
+}
+
+int parameters_duration(const struct parameters *parameters, const char *name, double least_seconds,
+			uint64_t *ret_ns, struct error *error)
+{
+	double seconds = 0;
+
+	int r = parameters_float(parameters, name, least_seconds, MAX_SECONDS, &seconds, error);
+	if (r > 0)
+		*ret_ns = (uint64_t)(seconds * NS_PER_SECOND);
+	return r;
 }
 
 int parameters_string(const struct parameters *parameters, const char *name, size_t max_bytes,

@@ -16,6 +16,8 @@
 /* A NULL-ended list, of parameters or of an enum's values. */
 #define PARAMETER_NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
+#define PARAMETER_MIN_SECONDS 0.001
+
 struct parameters {
 	json_t *object;  /* NULL is as good as empty */
 	char prefix[48]; /* "" or, say, "target." */
@@ -44,6 +46,10 @@ int parameters_integer(const struct parameters *parameters, const char *name, st
 
 int parameters_float(const struct parameters *parameters, const char *name, double least, double most,
 		     double *ret, struct error *error);
+
+/* A number of seconds, up to 30 days. Yields nanoseconds. */
+int parameters_duration(const struct parameters *parameters, const char *name, double least_seconds,
+			uint64_t *ret_ns, struct error *error);
 
 /* The text is borrowed, and is UTF-8. */
 int parameters_string(const struct parameters *parameters, const char *name, size_t max_bytes,

@@ -1,5 +1,4 @@
-/* Who is at the other end of a connection, as the kernel saw them at connect(). A connection owns its peer.
- */
+/* Who is at the other end of a connection, as the kernel saw them at connect(). The connection owns it. */
 #pragma once
 
 #include <stdbool.h>

@@ -63,12 +63,17 @@ static void audit_session(const struct peer *peer, const struct session_settings
 					     [OUTPUT_SPE] = "spe",
 					     [OUTPUT_STACKS] = "stacks" };
 	char target[TARGET_DESCRIPTION_BYTES];
+	const struct audit_access access = {
+		.action = settings->kind == OUTPUT_STACKS ? AUDIT_SNAPSHOT : AUDIT_RECORD,
+		.target = &settings->target,
+		.target_text = target,
+		.kind = kinds[settings->kind],
+		.events = &settings->events,
+		.suspends = settings->suspend,
+	};
 
 	target_describe(&settings->target, target);
-	audit_access(peer,
-		     &(struct audit_access){ settings->kind == OUTPUT_STACKS ? AUDIT_SNAPSHOT : AUDIT_RECORD,
-					     &settings->target, target, kinds[settings->kind],
-					     &settings->events, settings->suspend });
+	audit_access(peer, &access);
 }
 
 static int create(struct profiler *profiler, struct call *call, const struct parameters *parameters,
@@ -77,8 +82,7 @@ static int create(struct profiler *profiler, struct call *call, const struct par
 	AUTO(session_settings_deinit) struct session_settings settings = { 0 };
 	struct sources *sources = profiler->sessions->sources;
 	const struct peer *peer = call_peer(call);
-	const struct claimant claimant = { call_connection(call), peer->uid, (uint32_t)peer->pid,
-					   peer->privileged };
+	const struct claimant claimant = call_claimant(call);
 
 	int r = read_settings(parameters, peer, sources, &settings, error);
 	if (r == 0 && settings.kind == OUTPUT_EVENT)
@@ -142,9 +146,9 @@ static int start_session(struct call *call, const struct parameters *parameters,
 	int r = find(profiler, call, parameters, &served, error);
 	if (r == 0)
 		r = session_start(served->session, error);
-	return r
-		       ?: served_session_wait(served,
-					      (struct waiting_call){ .call = call, .kind = WAIT_FOR_START });
+	if (r < 0)
+		return r;
+	return served_session_wait(served, (struct waiting_call){ .call = call, .kind = WAIT_FOR_START });
 }
 
 static int stream_session(struct call *call, const struct parameters *parameters, void *profiler,

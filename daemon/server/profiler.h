@@ -16,6 +16,5 @@ DEFINE_AUTO(struct profiler *, profiler_free)
 
 size_t profiler_session_count(const struct profiler *profiler);
 
-/* Stops every session, and runs the loop until their streams have had their last chunks, or for `timeout_ns`.
- */
+/* Stops every session, and runs the loop until each stream has had its last chunk, or for `timeout_ns`. */
 void profiler_shut_down(struct profiler *profiler, uint64_t timeout_ns);

@@ -1,10 +1,10 @@
 #include "server/profiler_buffers.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "session/tally_result.h"
 
 #define RECORDS_PER_REPLY 1000
 
@@ -92,12 +92,11 @@ static json_t *sample_to_json(const struct perfmon_sample_record *sample)
 	AUTO(json_decref) json_t *values = json_array();
 
 	for (size_t i = 0; i < sample->value_count; i++)
-		if (json_array_append_new(values,
-					  json_sprintf("%" PRIu64, perfmon_sample_values(sample)[i])) < 0)
+		if (json_array_append_new(values, json_decimal(perfmon_sample_values(sample)[i])) < 0)
 			return NULL;
 	return json_pack("{s:I, s:i, s:I, s:o, s:O}", "cpu", (json_int_t)sample->cpu, "event", sample->event,
 			 "weight", (json_int_t)min_u64(sample->weight, INT64_MAX), "userAddress",
-			 json_sprintf("0x%" PRIx64, sample->user_address), "values", values);
+			 json_hex(sample->user_address), "values", values);
 }
 
 static json_t *record_to_json(const struct perfmon_record *record)

@@ -7,9 +7,7 @@
 #include "session/history_dump.h"
 #include "session/targets.h"
 
-#define DEFAULT_SECONDS 30
-#define MIN_SECONDS 0.001
-#define MAX_SECONDS 2592000
+#define DEFAULT_LAST_NS (30 * NS_PER_SECOND)
 #define QUEUED_BYTES ((size_t)256 << 10)
 /* What a dump's pass and the start of its worker count as, of the caller's turn. */
 #define COST_NS (10 * NS_PER_MS)
@@ -68,11 +66,11 @@ int profiler_dump(struct call *call, const struct parameters *parameters, struct
 	AUTO(target_deinit) struct target target = { 0 };
 	AUTO(free) struct served_dump *served = calloc(1, sizeof(*served));
 	char description[TARGET_DESCRIPTION_BYTES];
-	double seconds = DEFAULT_SECONDS;
+	uint64_t last_ns = DEFAULT_LAST_NS;
 
 	if (!served)
 		return -ENOMEM;
-	if (parameters_float(parameters, "lastSeconds", MIN_SECONDS, MAX_SECONDS, &seconds, error) < 0)
+	if (parameters_duration(parameters, "lastSeconds", PARAMETER_MIN_SECONDS, &last_ns, error) < 0)
 		return -EINVAL;
 
 	int r = target_parameter_read(parameters, peer, TASKS_PAST, &target, &viewer, error);
@@ -82,7 +80,7 @@ int profiler_dump(struct call *call, const struct parameters *parameters, struct
 	const struct dump_request request = {
 		.viewer = viewer,
 		.target = &target,
-		.last_ns = (uint64_t)(seconds * NS_PER_SECOND),
+		.last_ns = last_ns,
 		.kernel_frames = peer->privileged || config_current()->access.ordinary_kernel_frames,
 		.changed = on_changed,
 		.userdata = served

@@ -11,8 +11,6 @@
 #define MAX_FREQUENCY 10000
 #define MAX_PERIOD_COUNT (INT64_C(1) << 47)
 #define MAX_PERIOD_NS 60000000000
-#define MIN_DURATION_SECONDS 0.001
-#define MAX_DURATION_SECONDS 2592000
 /* A snapshot lasts a few milliseconds, in which its clock must catch the running threads. */
 #define SNAPSHOT_PERIOD_NS (400 * NS_PER_US)
 
@@ -76,9 +74,12 @@ static int read_events(const struct parameters *parameters, const struct peer *p
 	if (parameters_has(parameters, "periodNs") || (period && frequency))
 		return error_invalid(error, "periodCount", "events take either frequency or periodCount");
 
-	return event_list_parse(events, sources, text, error)
-		       ?: event_list_check_access(events, peer->privileged, error)
-		       ?: timebases_settle(events, (struct event_rate){ (uint64_t)frequency, (uint64_t)period }, error);
+	int r = event_list_parse(events, sources, text, error);
+	if (r >= 0)
+		r = event_list_check_access(events, peer->privileged, error);
+	if (r < 0)
+		return r;
+	return timebases_settle(events, (struct event_rate){ (uint64_t)frequency, (uint64_t)period }, error);
 }
 
 static int read_spe(const struct parameters *parameters, const struct peer *peer, struct sources *sources,
@@ -106,7 +107,6 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 	const bool has_events =
 		parameters_has(parameters, "events") || parameters_has(parameters, "periodCount");
 	int64_t frequency = 0;
-	double duration_seconds = 0;
 	const bool has_spe = parameters_has(parameters, "spe");
 	unsigned kind = has_events ? OUTPUT_EVENT : has_spe ? OUTPUT_SPE : OUTPUT_WALL;
 
@@ -116,8 +116,8 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 		    0 ||
 	    profiler_read_buffer_settings(parameters, &settings.buffer, error) < 0 ||
 	    profiler_read_period(parameters, &settings.period_ns, error) < 0 ||
-	    parameters_float(parameters, "durationSeconds", MIN_DURATION_SECONDS, MAX_DURATION_SECONDS,
-			     &duration_seconds, error) < 0)
+	    parameters_duration(parameters, "durationSeconds", PARAMETER_MIN_SECONDS, &settings.duration_ns,
+				error) < 0)
 		return -EINVAL;
 	if (settings.period_ns && parameters_has(parameters, "frequency"))
 		return error_invalid(error, "periodNs", "give periodNs or frequency, not both");
@@ -128,11 +128,10 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 
 	settings.kind = kind;
 	settings.period_ns = settings.period_ns ?: NS_PER_SECOND / (uint64_t)(frequency ?: DEFAULT_FREQUENCY);
-	settings.duration_ns = (uint64_t)(duration_seconds * NS_PER_SECOND);
 
-	int r = kind == OUTPUT_EVENT
-			? read_events(parameters, peer, sources, frequency, &settings.events, error)
-			: 0;
+	int r = 0;
+	if (kind == OUTPUT_EVENT)
+		r = read_events(parameters, peer, sources, frequency, &settings.events, error);
 	if (kind == OUTPUT_SPE)
 		r = read_spe(parameters, peer, sources, &settings.spe, error);
 	if (kind == OUTPUT_EVENT || kind == OUTPUT_SPE)

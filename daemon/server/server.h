@@ -20,8 +20,7 @@ enum server_audience {
 	SERVER_FOR_OWN_USER,
 };
 
-/* `listen_fd` is borrowed, listening and non-blocking. The server offers org.varlink.service from the start.
- */
+/* `listen_fd` is borrowed, listening and non-blocking. org.varlink.service is offered from the start. */
 int server_new(sd_event *event, int listen_fd, enum server_audience audience, struct server **ret);
 
 /* Closes every connection, which cancels kept calls and runs close hooks. */

@@ -1,6 +1,5 @@
 #include "server/sources.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -13,6 +12,7 @@
 #include "server/doctor.h"
 #include "server/parameters.h"
 #include "session/sessions.h"
+#include "session/tally_result.h"
 
 #define WHOLE_LIST_KEPT_NS (2 * NS_PER_SECOND)
 
@@ -31,11 +31,6 @@ static json_t *text_or_null(const char *text)
 static json_t *figure_or_null(int64_t figure)
 {
 	return figure < 0 ? json_null() : json_integer(figure);
-}
-
-static json_t *hexadecimal(uint64_t value)
-{
-	return json_sprintf("0x%" PRIx64, value);
 }
 
 static json_t *type_to_json(const struct source *source, uint32_t type)
@@ -168,7 +163,7 @@ static int list_attributes(struct call *call, const struct parameters *parameter
 		append(&array,
 		       json_pack("{so so si so}", "name", json_text(attribute->name), "bits",
 				 json_text(attribute->bits), "width", (int)field_width(attribute->field),
-				 "maximum", hexadecimal(field_maximum(attribute->field))));
+				 "maximum", json_hex(field_maximum(attribute->field))));
 	return reply(call, "attributes", array);
 }
 
@@ -204,8 +199,7 @@ static int add_to_listing(const struct listed_event *event, void *userdata)
 	return listing->array ? 0 : -ENOMEM;
 }
 
-/* The whole list holds the loop for many milliseconds, so callers without privilege share one for a moment.
- */
+/* The whole list holds the loop for many milliseconds, so unprivileged callers share one for a moment. */
 static struct {
 	char *text;
 	uint64_t until_ns;
@@ -284,9 +278,9 @@ static json_t *encoding_to_json(const struct event *event)
 
 	return json_pack("{so so sI so so so so so si so so so sf sb sb sb}", "name", json_text(event->name),
 			 "source", json_text(event->source->name), "leader", (json_int_t)event->leader,
-			 "type", type_to_json(event->source, attr->type), "config", hexadecimal(attr->config),
-			 "config1", hexadecimal(attr->config1), "config2", hexadecimal(attr->config2),
-			 "excludes", exclusions_to_json(attr), "precision", (int)attr->precise_ip, "period",
+			 "type", type_to_json(event->source, attr->type), "config", json_hex(attr->config),
+			 "config1", json_hex(attr->config1), "config2", json_hex(attr->config2), "excludes",
+			 exclusions_to_json(attr), "precision", (int)attr->precise_ip, "period",
 			 has_period ? json_sprintf("%llu", attr->sample_period) : json_null(), "frequency",
 			 attr->freq ? figure_or_null((int64_t)attr->sample_freq) : json_null(), "unit",
 			 text_or_null(event->unit), "scale", event->scale, "perPackage", event->per_package,
