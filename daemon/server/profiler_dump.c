@@ -35,7 +35,6 @@ static void on_changed(void *userdata)
 	const struct buffer *chunk = dump_peek_chunk(served->dump, &last);
 
 	if (failure) {
-		audit_failure(call_peer(served->call), failure);
 		call_fail(served->call, failure);
 		on_cancelled(NULL, served);
 	} else if (chunk && connection_queued_bytes(call_connection(served->call)) <= QUEUED_BYTES) {

@@ -148,6 +148,15 @@ class Access(HistoryCase):
         with self.assertRefused("LimitExceeded"):
             self.dump_text(ALICE)
 
+    def test_a_refusal_midway_is_logged_once(self):
+        # Enough to begin a dump, but not to read any of the history.
+        self.start_history(**{"Frequency": "19\n[Limits]\nRingMemoryPerUser=32M"})
+        wait_until(lambda: "stacks" in self.dump_text(), "some history")
+        with self.assertRefused("LimitExceeded"):
+            self.dump_text(ALICE)
+        self.assertRegex(self.daemon.log, rf"uid {ALICE} \(pid \d+\) dumps the history")
+        self.assertEqual(self.daemon.log.count("is refused"), 1)
+
 
 class Restarts(HistoryCase):
     def memory_file(self, data):
