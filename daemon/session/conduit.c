@@ -137,6 +137,7 @@ int conduit_open(struct conduit *conduit, struct workers *workers)
 	r = send_begin(conduit) ?: route(conduit);
 	for (size_t i = 0; r == 0 && target->after_exec && i < target->tasks.count; i++)
 		r = router_hold(conduit->engine->router, conduit->slot, target->tasks.items[i].pid);
+	drain_kick(conduit->engine->drain);
 	return r;
 }
 

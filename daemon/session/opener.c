@@ -225,6 +225,14 @@ int opener_open(struct opener *opener, const struct mapper *mapper, const struct
 	return r;
 }
 
+uint32_t opener_mount_namespace(uint32_t tid)
+{
+	AUTO(fd_close) int fd = open_in_proc(tid, "ns/mnt");
+	struct stat status;
+
+	return fd >= 0 && fstat(fd, &status) == 0 ? (uint32_t)status.st_ino : 0;
+}
+
 void opener_keep_root(struct opener *opener, const struct mapper *mapper)
 {
 	AUTO(fd_close) int fd = open_in_proc(mapper->tid, "root");
@@ -264,7 +272,11 @@ int opener_open_root(const struct opener *opener, const struct mapper *mapper)
 		if (root->open && root->mount_namespace == mapper->mount_namespace &&
 		    (!latest || root->used_ns > latest->used_ns))
 			latest = root;
-	return latest ? fcntl(latest->fd, F_DUPFD_CLOEXEC, 0) : -1;
+	if (latest)
+		return fcntl(latest->fd, F_DUPFD_CLOEXEC, 0);
+	if (mapper->mount_namespace && mapper->mount_namespace == opener_mount_namespace((uint32_t)gettid()))
+		return open("/", O_PATH | O_CLOEXEC);
+	return -1;
 }
 
 void opener_drop_roots(struct opener *opener, uint64_t before_ns)

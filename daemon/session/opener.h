@@ -39,13 +39,16 @@ struct mapper {
 
 void opener_deinit(struct opener *opener);
 
+/* As in a stamp; 0 if the thread has gone. */
+uint32_t opener_mount_namespace(uint32_t tid);
+
 /* Remembers the thread's root directory, if it is still there. */
 void opener_keep_root(struct opener *opener, const struct mapper *mapper);
 
 /* Lets go of the roots not used since `before_ns`, each of which keeps a file system mounted. */
 void opener_drop_roots(struct opener *opener, uint64_t before_ns);
 
-/* The thread's root directory, else the latest that was kept from its mount namespace, else -1. */
+/* The thread's root directory, else one from its mount namespace (the latest kept, or ours), else -1. */
 int opener_open_root(const struct opener *opener, const struct mapper *mapper);
 
 /*

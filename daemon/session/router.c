@@ -189,6 +189,11 @@ static void handle_hold(struct router *router, struct command *command, uint64_t
 	(void)time_ns;
 	if (entry)
 		entry->number |= slot_bit(command->slot);
+
+	/* What it goes on to run may have ended before the rings are next drained. */
+	opener_keep_root(&router->routing.courier.opener,
+			 &(struct mapper){ .tid = command->pid,
+					   .mount_namespace = opener_mount_namespace(command->pid) });
 }
 
 int router_hold(struct router *router, uint32_t slot, uint32_t pid)
