@@ -158,7 +158,7 @@ struct capture {
 	__u32 python_bytes; /* after the user stack: frames as in bpf/python.h */
 
 	__u32 wait_bytes; /* the last of all: see bpf/wait.h */
-	__u32 reserved;
+	__u32 late_us;    /* CAPTURE_PASS: how long ago a pass that kept time would have seen the thread */
 
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;

@@ -123,6 +123,7 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	order->fresh = request->fresh;
 	order->census = request->census;
 	order->list_blocked = passes->hook_fd < 0;
+	passes->lanes.overdue_ns = request->overdue_ns;
 
 	passes->listed.count = 0;
 	if (passes->can_list)

@@ -115,6 +115,17 @@ static void note_owner(const struct control *control, const struct capture *capt
 	owners->outside[index].sessions |= capture->sessions & may_lack;
 }
 
+static void queue(const struct lanes *lanes, const struct capture *capture, struct batch *batch)
+{
+	const uint64_t late_ns = saturating_sub(capture->time_ns, lanes->overdue_ns);
+	struct capture *copy = batch_add_capture(batch, capture);
+
+	if (copy)
+		copy->late_us = (uint32_t)min_u64(late_ns / NS_PER_US, UINT32_MAX);
+	else
+		ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
+}
+
 static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_totals *totals)
 {
 	AUTO(batch_deinit) struct batch batch = { 0 };
@@ -129,8 +140,7 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 		note_owner(lanes->programs->control, capture, &totals->owners);
 		SLOT_FOREACH(slot, capture->sessions)
 			lock_watch_note(&lanes->watches[slot], capture);
-		if (!batch_add_capture(&batch, capture))
-			ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
+		queue(lanes, capture, &batch);
 		totals->captured++;
 	}
 	totals->unsettled += lane->unsettled;

@@ -19,6 +19,7 @@ struct lanes {
 	struct stack_parts parts;
 	struct lock_watch watches[SESSION_SLOTS];
 	uint32_t hung_pids[LANES];
+	uint64_t overdue_ns; /* of the pass in progress, as in struct pass_request */
 };
 
 /* Counts over one pass. */

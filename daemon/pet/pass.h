@@ -18,6 +18,7 @@ struct pass_request {
 	uint64_t fresh;     /* of those: capture every thread, with its stacks */
 	uint64_t census;    /* of those: capture the unchanged threads too, as CAPTURE_SAME_STACK */
 	uint64_t period_ns; /* the shortest of any subscriber */
+	uint64_t overdue_ns; /* a thread that is seen after this is seen late */
 };
 
 #define PASS_MAX_OWNERS 32

@@ -13,6 +13,7 @@ struct subscriber {
 	struct schedule schedule;
 	uint32_t wishes;
 	uint64_t ticket;
+	uint64_t passed_ns; /* when its last pass began */
 	struct pet_status status;
 };
 
@@ -55,6 +56,21 @@ static void take_wishes(struct subscriber *subscriber, uint32_t slot, struct tur
 	subscriber->wishes = 0;
 }
 
+/* Passes that keep time are less than two periods apart. */
+static uint64_t overdue_ns(const struct pet *pet, uint64_t due)
+{
+	uint64_t latest_ns = 0;
+
+	SLOT_FOREACH(slot, due) {
+		const struct subscriber *subscriber = &pet->subscribers[slot];
+
+		if (!subscriber->passed_ns || !subscriber->schedule.period_ns)
+			return UINT64_MAX;
+		latest_ns = max_u64(latest_ns, subscriber->passed_ns + 2 * subscriber->schedule.period_ns);
+	}
+	return latest_ns;
+}
+
 static void plan_turn(struct pet *pet, struct turn *turn)
 {
 	const uint64_t now_ns = clock_now_ns();
@@ -74,6 +90,7 @@ static void plan_turn(struct pet *pet, struct turn *turn)
 		turn->request.period_ns = min_u64(turn->request.period_ns, subscriber->schedule.period_ns);
 	}
 	turn->request.due |= turn->timed;
+	turn->request.overdue_ns = overdue_ns(pet, turn->request.due);
 }
 
 /* Gives a subscriber the ticks of one of `others` with its period, so that one pass serves both. */
@@ -90,6 +107,7 @@ static void record_pass(struct pet *pet, const struct turn *turn, const struct p
 	SLOT_FOREACH(slot, turn->request.due) {
 		struct pet_status *status = &pet->subscribers[slot].status;
 
+		pet->subscribers[slot].passed_ns = start_ns;
 		status->passes++;
 		status->last_ns = end_ns - start_ns;
 		status->total_ns += status->last_ns;

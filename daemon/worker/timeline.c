@@ -1,6 +1,7 @@
 #include "worker/timeline.h"
 
 #include "base/arithmetic.h"
+#include "base/clock.h"
 #include "worker/call_tree.h"
 
 /* The least number of times that a block must outlast the wait for the pass that noticed its end. */
@@ -117,6 +118,16 @@ static void end_long_block(struct timeline *timeline, struct roster_thread *thre
 		move(timeline, thread, resumed_ns, CAPTURE_RUNNING, STACK_NOT_SAMPLED, NO_WAIT);
 }
 
+/* After a stall of the passes, a block that has lasted a while is dated to when it would have been seen. */
+static uint64_t seen_late_by_ns(const struct capture *capture)
+{
+	const struct wait *wait = capture_wait(capture);
+
+	if (!wait || !(wait->flags & WAIT_HAS_AGE))
+		return 0;
+	return min_u64(capture->late_us * NS_PER_US, wait->age_ns);
+}
+
 static void add_sighting(struct timeline *timeline, struct roster_thread *thread,
 			 const struct capture *capture, int32_t stack)
 {
@@ -131,7 +142,10 @@ static void add_sighting(struct timeline *timeline, struct roster_thread *thread
 	} else {
 		if (!is_at(&thread->place, capture->state, stack, wait))
 			end_long_block(timeline, thread, capture);
-		move(timeline, thread, now_ns, capture->state, stack, wait);
+		move(timeline, thread,
+		     max_u64(saturating_sub(now_ns, seen_late_by_ns(capture)), thread->place.seen_ns),
+		     capture->state, stack, wait);
+		thread->place.seen_ns = now_ns;
 	}
 	if (is_at(&thread->place, capture->state, stack, wait))
 		waits_follow_owner(timeline->waits, thread, capture, now_ns);

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 from harness import wait_until, workload_program
@@ -46,6 +47,21 @@ class Overload(KnownAnswers):
         profile = recording.wait()
         self.assertStates(profile, truths)
         self.assertGreater(profile.quality["lateTicks"], 30)
+
+    def test_a_block_that_began_during_a_pause_keeps_its_time(self):
+        self.start_daemon()
+        script = "import select, sys; print(0, flush=True); input(); select.select([sys.stdin], [], [])"
+        target = self.start(sys.executable, "-c", script)
+        target.read_line()
+        recording = self.start_recording(target={"pids": [target.pid]})
+        recording.wait_for_passes(10)
+        self.daemon.send_signal(signal.SIGSTOP)
+        target.proceed()
+        wait_until(lambda: "poll" in Path(f"/proc/{target.pid}/wchan").read_text(), "the second block")
+        self.run_program("sleep", 1)
+        self.daemon.send_signal(signal.SIGCONT)
+        stacks = recording.stop().folded
+        self.assertGreater(stacks.under("core_sys_select_[k]").seconds, 0.9, stacks)
 
     def test_target_that_holds_its_mmap_lock(self):
         if not Path("/dev/fuse").exists():
