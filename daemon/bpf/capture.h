@@ -160,6 +160,10 @@ struct capture {
 	__u32 wait_bytes; /* the last of all: see bpf/wait.h */
 	__u32 late_us;    /* CAPTURE_PASS: how long ago a pass that kept time would have seen the thread */
 
+	/* This many zeros are left out of the user stack at this offset, and out of the sizes. */
+	__u32 hole_offset;
+	__u32 hole_bytes;
+
 	__u32 kernel_bytes; /* a multiple of 8 */
 	__u32 data_bytes;
 	__u64 stack_address; /* of the first byte of user stack; pages that could not be read are zeros */
@@ -167,3 +171,10 @@ struct capture {
 	__u64 valid_registers; /* a bit for each of `registers`; 0 if the user side could not be had */
 	__u64 registers[CAPTURE_REGISTERS];
 };
+
+/* An address within the instruction of a kernel frame. Only an interrupted thread's leaf is no return
+ * address. */
+static inline __u64 capture_kernel_site(const struct capture *capture, __u64 address, int is_leaf)
+{
+	return is_leaf && capture->kind == CAPTURE_SAMPLE ? address : address - 1;
+}

@@ -99,7 +99,7 @@ struct control {
  */
 #define LANES 4
 #define LANE_IDS 1024
-#define LANE_FILL_BYTES (256 * 1024)
+#define LANE_FILL_BYTES (192 * 1024)
 #define LANE_ABANDONED (~0ULL)
 
 struct lane {
@@ -107,8 +107,10 @@ struct lane {
 	__u64 copy_started_ns;
 	__u32 copy_pid;
 	__u32 used_bytes;
-	__u32 targets;   /* threads visited that some session targets */
-	__u32 unsettled; /* threads captured without the stacks that were wanted */
+	__u32 targets;    /* threads visited that some session targets */
+	__u32 unsettled;  /* threads captured without the stacks that were wanted */
+	__u32 held_bytes; /* of the stack being copied, those that its first copy got */
+	__u32 reserved;
 	/* The thread whose stack has more parts to come, as it was at the first. */
 	struct {
 		__u64 pass_id;
@@ -121,6 +123,12 @@ struct lane {
 	__u32 id_count;
 	__u32 ids[LANE_IDS];
 	__u8 data[LANE_FILL_BYTES + CAPTURE_ROOM(BLOCKED_PART_MAX_BYTES) + WAIT_ROOM_BYTES];
+};
+
+/* What the program that names a kernel address takes and gives. */
+struct name_query {
+	__u64 address;
+	char name[248]; /* as printk's %ps gives it */
 };
 
 /* Values of the `slow_processes` map, which is keyed by pid. */

@@ -6,6 +6,8 @@
 
 /* Further than this above the stack pointer, an address is not the top of the same stack. */
 #define STACK_TOP_MAX_DISTANCE (256ULL << 20)
+/* Up to this size, a blocked thread's stack is copied in one call. */
+#define SHORT_STACK_BYTES (16 * 1024)
 
 static __always_inline bool is_dumpable(struct task_struct *task)
 {
@@ -69,22 +71,21 @@ static __noinline int describe_task(const struct control *control, struct task_s
 	bpf_core_read(capture->name, sizeof(capture->name), &task->comm);
 	stamp_task(control, task, &capture->stamp);
 
-	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
-	capture->own_pid = (__u32)pid_at_level(pid, BPF_CORE_READ(pid, level)).nr;
+	struct pid *pid = task->group_leader->thread_pid;
+	capture->own_pid = (__u32)pid_at_level(pid, pid->level).nr;
 	capture->cgroup_id = task->group_leader->cgroups->dfl_cgrp->kn->id;
 
 	if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
 		capture->flags |= CAPTURE_IN_EXEC;
-	if (!BPF_CORE_READ(task, mm) || (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER)))
+	if (!task->mm || (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER)))
 		capture->flags |= CAPTURE_KERNEL_ONLY;
 	return 0;
 }
 
 /*
- * The first thread's
- * stack ends where the image started, and C libraries put each other thread's pointer just above its stack.
- * On any other stack, such as a coroutine's, the end is unknown, and the answer is the most that a running
- * thread can have.
+ * The first thread's stack ends where the image started, and C libraries put each other thread's pointer just
+ * above its stack. On any other stack, such as a coroutine's, the end is unknown, and the answer is the most
+ * that a running thread can have.
  */
 static __always_inline __u64 bytes_to_stack_top(struct task_struct *task, const struct capture *capture,
 						__u64 start)
@@ -108,6 +109,28 @@ static __noinline __u64 locate_user_stack(struct task_struct *task, struct captu
 
 	capture->stack_address = (capture->registers[CAPTURE_REGISTER_SP] - CAPTURE_RED_ZONE_BYTES) & ~7ULL;
 	return bytes_to_stack_top(task, capture, capture->stack_address);
+}
+
+/* `may_sleep` is a constant: a program that cannot sleep may not even mention the first helper. */
+static __always_inline bool read_user(bool may_sleep, struct task_struct *task, void *to, __u32 size,
+				      __u64 from)
+{
+	return (may_sleep ? bpf_copy_from_user_task(to, size, (void *)from, task, 0)
+			  : bpf_probe_read_user(to, size, (void *)from)) == 0;
+}
+
+/* The same, but from the capture if it is among the first `held_bytes` from the stack's address. */
+static __always_inline bool read_near_stack(bool may_sleep, struct task_struct *task,
+					    const struct capture *capture, __u64 held_bytes, void *to,
+					    __u32 size, __u64 from)
+{
+	const __u64 offset = from - capture->stack_address;
+
+	if (!may_sleep || offset >= SHORT_STACK_BYTES || offset + size > held_bytes)
+		return read_user(may_sleep, task, to, size, from);
+
+	const __u8 *stack = (const __u8 *)(capture + 1) + (__u16)capture->kernel_bytes;
+	return bpf_probe_read_kernel(to, size, stack + (__u16)offset) == 0;
 }
 
 /* The progress of a copy that goes a page at a time. */

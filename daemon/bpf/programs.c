@@ -23,6 +23,7 @@ static const char *const program_names[PROGRAM_COUNT] = {
 	[PROGRAM_FORK] = "on_fork",
 	[PROGRAM_EXEC] = "on_exec",
 	[PROGRAM_EXIT] = "on_exit",
+	[PROGRAM_NAME] = "name_address",
 	[PROGRAM_LISTED] = "visit_listed",
 	[PROGRAM_EVENT] = "on_event",
 	[PROGRAM_TRACEPOINT] = "on_tracepoint",
@@ -194,6 +195,20 @@ int programs_open_thread_walk(const struct programs *programs, uint32_t tid)
 	int link_fd = bpf_link_create(programs->program_fds[PROGRAM_WALK], 0, BPF_TRACE_ITER, &options);
 
 	return link_fd < 0 ? link_fd : bpf_iter_create(link_fd);
+}
+
+int programs_name_address(const struct programs *programs, struct name_query *query)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = query, .ctx_size_in = sizeof(*query));
+
+	int r = bpf_prog_test_run_opts(programs->program_fds[PROGRAM_NAME], &run);
+	if (r < 0 || run.retval != 0)
+		return r ?: -EINVAL;
+
+	/* A module's name follows a space, and an address that has no symbol comes as a number. */
+	query->name[sizeof(query->name) - 1] = '\0';
+	query->name[strncmp(query->name, "0x", 2) == 0 ? 0 : strcspn(query->name, " ")] = '\0';
+	return 0;
 }
 
 int programs_attach_hook(const struct programs *programs, enum program hook)

@@ -20,6 +20,7 @@ enum program {
 	PROGRAM_FORK,
 	PROGRAM_EXEC,
 	PROGRAM_EXIT,
+	PROGRAM_NAME,
 	PROGRAM_LISTED, /* absent on kernels that cannot find a task by its id */
 	/* These come with programs_load_events(). */
 	PROGRAM_EVENT,
@@ -73,6 +74,9 @@ int programs_load_events(struct programs *programs);
 
 /* Returns an iterator that runs the walk on one thread alone. */
 int programs_open_thread_walk(const struct programs *programs, uint32_t tid);
+
+/* Gives `query` the name of the kernel function at its address, or an empty one. Any thread may ask. */
+int programs_name_address(const struct programs *programs, struct name_query *query);
 
 /* Attaches one of the scheduler hooks. Returns a descriptor; closing it detaches the hook. */
 int programs_attach_hook(const struct programs *programs, enum program hook);

@@ -45,7 +45,7 @@ struct python_reader {
 
 #define WORD(words, offset) ((words)[(offset) / 8])
 
-/* `blocked` is a constant throughout: a program that cannot sleep may not even mention the other helper. */
+/* `blocked` is a constant throughout. */
 static __always_inline __u64 python_limit(bool blocked)
 {
 	return KERNEL_STACK_MAX_BYTES + (blocked ? BLOCKED_PART_MAX_BYTES : RUNNING_STACK_MAX_BYTES);
@@ -59,8 +59,7 @@ static __always_inline struct python_walk *python_walk_of(const struct python_re
 static __always_inline bool python_read(const struct python_reader *reader, bool blocked, void *to,
 					__u64 bytes, __u64 from)
 {
-	return (blocked ? bpf_copy_from_user_task(to, (__u32)bytes, (void *)from, reader->task, 0)
-			: bpf_probe_read_user(to, (__u32)bytes, (void *)from)) == 0;
+	return read_user(blocked, reader->task, to, (__u32)bytes, from);
 }
 
 static __always_inline bool python_enter(const struct python_reader *reader, bool blocked, __u64 activation)
@@ -237,7 +236,7 @@ static long python_frame_blocked(__u32 index, struct python_reader *reader)
 
 /* Comes after the two stacks, and takes of the room that they leave. */
 static __always_inline void python_copy_frames(struct task_struct *task, struct capture *capture,
-					       bool blocked)
+					       __u64 held_bytes, bool blocked)
 {
 	struct python_reader reader = { .task = task, .data = (__u8 *)(capture + 1) };
 	struct python_walk *walk = python_walk_of(&reader, blocked);
@@ -247,8 +246,8 @@ static __always_inline void python_copy_frames(struct task_struct *task, struct 
 
 	walk->thread_pointer = registers_thread_pointer(task);
 	walk->frame_address = 0;
-	if (!python_read(&reader, blocked, walk->specifics, sizeof(walk->specifics),
-			 walk->thread_pointer + THREAD_SPECIFICS_OFFSET))
+	if (!read_near_stack(blocked, task, capture, held_bytes, walk->specifics, sizeof(walk->specifics),
+			     walk->thread_pointer + THREAD_SPECIFICS_OFFSET))
 		return;
 	bpf_loop(THREAD_SPECIFICS, blocked ? python_find_blocked : python_find_running, &reader, 0);
 	if (!walk->frame_address)

@@ -49,6 +49,10 @@ static __always_inline void registers_read(struct task_struct *task, struct capt
 /* Where glibc keeps a thread's first thread-specific values, from its thread pointer, 16 bytes each. */
 #define THREAD_SPECIFICS_OFFSET 0x310
 #define THREAD_SPECIFICS 32
+/* Where Go keeps the thread's goroutine. */
+#define THREAD_GOROUTINE_OFFSET (-8)
+/* Both end this far above the thread pointer. */
+#define THREAD_DATA_BYTES (THREAD_SPECIFICS_OFFSET + 16 * THREAD_SPECIFICS)
 
 static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
 {
@@ -86,6 +90,8 @@ static __always_inline void registers_read(struct task_struct *task, struct capt
  */
 #define THREAD_SPECIFICS_OFFSET (-0x6c0)
 #define THREAD_SPECIFICS 48
+#define THREAD_GOROUTINE_OFFSET 16
+#define THREAD_DATA_BYTES (THREAD_GOROUTINE_OFFSET + 8)
 
 static __always_inline __u64 registers_thread_pointer(struct task_struct *task)
 {

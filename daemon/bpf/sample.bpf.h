@@ -38,7 +38,7 @@ static long copy_running_step(__u32 index, struct stack_copy *copy)
 
 static __noinline __u64 locate_running_switch(struct task_struct *task, struct capture *capture, __u64 used)
 {
-	return used ? locate_switched_stack(false, task, capture, used) : 0;
+	return used ? locate_switched_stack(false, task, capture, used, 0) : 0;
 }
 
 static __always_inline void copy_running_stack(struct task_struct *task, struct capture *capture)
@@ -138,7 +138,7 @@ static __always_inline void sample_finish(void *context, const struct sample *sa
 	}
 	if (sample->sessions & control->sample_user_stack) {
 		copy_running_stack(sample->task, capture);
-		python_copy_frames(sample->task, capture, false);
+		python_copy_frames(sample->task, capture, 0, false);
 	}
 	emit(context, capture, CAPTURE_ROOM(RUNNING_STACK_MAX_BYTES));
 }

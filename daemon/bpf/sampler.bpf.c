@@ -27,6 +27,22 @@ int locate_daemon(void *context)
 	return 0;
 }
 
+/* The kernel finds one name in a microsecond, and takes a tenth of a second to list them all. */
+SEC("syscall")
+int name_address(struct name_query *query)
+{
+	static const char format[] = "%ps";
+	char name[sizeof(query->name)] __attribute__((aligned(8))) = "";
+	__u64 address = query->address;
+
+	if (bpf_snprintf(name, sizeof(name), format, &address, sizeof(address)) < 0)
+		return 1;
+#pragma unroll
+	for (__u32 word = 0; word < sizeof(name) / 8; word++)
+		((volatile __u64 *)query->name)[word] = ((__u64 *)name)[word];
+	return 0;
+}
+
 /* For a clock. Returns 0, so the event itself writes nothing, for a target or for anyone else. */
 SEC("perf_event")
 int on_sample(void *context)

@@ -29,13 +29,6 @@ struct goroutine {
 	__u64 link[2];
 };
 
-static __always_inline bool read_user(bool may_sleep, struct task_struct *task, void *to, __u32 size,
-				      __u64 from)
-{
-	return (may_sleep ? bpf_copy_from_user_task(to, size, (void *)from, task, 0)
-			  : bpf_probe_read_user(to, size, (void *)from)) == 0;
-}
-
 /* The pointer to itself tells a goroutine from whatever another program keeps in the same place. */
 static __always_inline bool read_goroutine(bool may_sleep, struct task_struct *task, __u64 address,
 					   struct goroutine *ret)
@@ -45,17 +38,17 @@ static __always_inline bool read_goroutine(bool may_sleep, struct task_struct *t
 }
 
 static __always_inline bool find_goroutine(bool may_sleep, struct task_struct *task,
-					   const struct capture *capture, struct goroutine *ret)
+					   const struct capture *capture, __u64 held_bytes,
+					   struct goroutine *ret)
 {
 	__u64 address = 0;
 
-#if defined(__TARGET_ARCH_x86)
-	read_user(may_sleep, task, &address, sizeof(address), registers_thread_pointer(task) - 8);
-#else
+#if defined(__TARGET_ARCH_arm64)
 	if (read_goroutine(may_sleep, task, capture->registers[28], ret))
 		return true;
-	read_user(may_sleep, task, &address, sizeof(address), registers_thread_pointer(task) + 16);
 #endif
+	read_near_stack(may_sleep, task, capture, held_bytes, &address, sizeof(address),
+			registers_thread_pointer(task) + THREAD_GOROUTINE_OFFSET);
 	return read_goroutine(may_sleep, task, address, ret);
 }
 
@@ -83,7 +76,8 @@ static __always_inline void find_served_goroutine(bool may_sleep, struct task_st
 /* Sets the kind of stack and where the outer one lies. Returns `used_bytes`, corrected if the top is known.
  */
 static __always_inline __u64 locate_switched_stack(bool may_sleep, struct task_struct *task,
-						   struct capture *capture, __u64 used_bytes)
+						   struct capture *capture, __u64 used_bytes,
+						   __u64 held_bytes)
 {
 	const __u64 sp = capture->registers[CAPTURE_REGISTER_SP];
 	struct outer_stack *outer = &capture->outer;
@@ -94,7 +88,7 @@ static __always_inline __u64 locate_switched_stack(bool may_sleep, struct task_s
 		outer->kind = STACK_SIGNAL;
 		return (task->sas_ss_sp + task->sas_ss_size - capture->stack_address) & ~7ULL;
 	}
-	if (!find_goroutine(may_sleep, task, capture, &current) ||
+	if (!find_goroutine(may_sleep, task, capture, held_bytes, &current) ||
 	    !read_user(may_sleep, task, &system_goroutine, sizeof(system_goroutine), current.thread))
 		return used_bytes;
 

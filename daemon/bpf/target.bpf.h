@@ -63,16 +63,29 @@ static __always_inline struct upid pid_at_level(struct pid *pid, __u64 level)
 	return id;
 }
 
-/* A task's id in the daemon's PID namespace, or 0 if it lives outside. */
-static __noinline __u32 local_id(const struct control *control, struct task_struct *task)
+/* A task's id in the daemon's PID namespace, or 0 if it lives outside. `level` is that of `pid`. */
+static __noinline __u32 local_number(const struct control *control, struct pid *pid, __u32 level)
 {
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-
-	if (!pid || BPF_CORE_READ(pid, level) < control->pid_level)
+	if (!pid || level < control->pid_level)
 		return 0;
 
 	struct upid id = pid_at_level(pid, control->pid_level);
 	return (__u64)id.ns == control->pid_namespace ? (__u32)id.nr : 0;
+}
+
+/* A task whose type the verifier knows is read directly, which is several times as quick as by a helper. */
+static __always_inline __u32 local_id(const struct control *control, struct task_struct *task)
+{
+	struct pid *pid = task->thread_pid;
+
+	return local_number(control, pid, pid->level);
+}
+
+static __always_inline __u32 untyped_local_id(const struct control *control, struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+
+	return local_number(control, pid, BPF_CORE_READ(pid, level));
 }
 
 static __always_inline __u64 target_lookup(const struct control *control, enum target_key_kind kind, __u64 id)

@@ -82,9 +82,27 @@ static __always_inline bool copy_would_wait(struct task_struct *task, __u32 pid)
 			    (BPF_CORE_READ(task, mm, mmap_lock.count.counter) & RWSEM_WRITER_OR_WAITERS));
 }
 
-static __noinline __u64 locate_blocked_switch(struct task_struct *task, struct capture *capture, __u64 used)
+/*
+ * Each copy costs far more than its bytes. One gets a short stack together with the thread's data just above
+ * it, which tells of Go and Python. Returns how much it got.
+ */
+static __noinline __u64 copy_short_stack(struct task_struct *task, struct capture *capture, __u64 used)
 {
-	return locate_switched_stack(true, task, capture, used);
+	__u64 bytes = used + THREAD_DATA_BYTES;
+	__u64 kernel_bytes = capture->kernel_bytes;
+
+	OPAQUE(bytes);
+	if (bytes > SHORT_STACK_BYTES || kernel_bytes > KERNEL_STACK_MAX_BYTES ||
+	    !read_user(true, task, (__u8 *)(capture + 1) + kernel_bytes, (__u32)bytes,
+		       capture->stack_address))
+		return 0;
+	return bytes;
+}
+
+static __noinline __u64 locate_blocked_switch(struct task_struct *task, struct capture *capture, __u64 used,
+					      __u64 held_bytes)
+{
+	return locate_switched_stack(true, task, capture, used, held_bytes);
 }
 
 /*
@@ -135,7 +153,13 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 
 	lane->copy_pid = pid;
 	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
-	wanted = locate_blocked_switch(task, capture, wanted);
+	/* Through memory, or the verifier would follow all the rest once for each outcome. */
+	*(volatile __u32 *)&lane->held_bytes = (__u32)copy_short_stack(task, capture, wanted);
+	wanted = locate_blocked_switch(task, capture, wanted, *(volatile __u32 *)&lane->held_bytes);
+	if (capture->outer.kind != STACK_OWN)
+		lane->held_bytes = 0;
+	if (lane->held_bytes)
+		capture->data_bytes = (__u32)wanted;
 	if (wanted > BLOCKED_PART_MAX_BYTES)
 		wanted = choose_part(control, lane, task, capture, wanted);
 
@@ -146,7 +170,7 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 		.wanted_bytes = wanted < BLOCKED_PART_MAX_BYTES ? wanted : BLOCKED_PART_MAX_BYTES,
 	};
 
-	/* Zeros that the verifier cannot see through, or it would follow the loop step by step. */
+	/* The verifier must not see through these, or it would follow the loop step by step. */
 	copy.done_bytes = copy.good_bytes = *(volatile __u32 *)&capture->data_bytes;
 	bpf_loop(BLOCKED_PART_MAX_BYTES / COPY_STEP_BYTES + 1, copy_blocked_step, &copy, 0);
 
@@ -158,7 +182,7 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 	capture->outer.bytes = (__u32)(copy.good_bytes - inner_bytes);
 	capture->data_bytes = (__u32)copy.good_bytes;
 	if (!(capture->flags & CAPTURE_MORE_PARTS))
-		python_copy_frames(task, capture, true);
+		python_copy_frames(task, capture, *(volatile __u32 *)&lane->held_bytes, true);
 	if (__sync_lock_test_and_set(&lane->copy_started_ns, 0) == LANE_ABANDONED)
 		return VISIT_STOP;
 

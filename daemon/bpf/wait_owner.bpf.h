@@ -88,10 +88,10 @@ __noinline int set_owner(struct wait_look *look, __u64 owner)
 	if (!look || !control || !owner)
 		return 0;
 
-	look->wait.owner_tid = local_id(control, TASK(owner));
+	look->wait.owner_tid = untyped_local_id(control, TASK(owner));
 	if (!look->wait.owner_tid)
 		return 0;
-	look->wait.owner_pid = local_id(control, BPF_CORE_READ(TASK(owner), group_leader));
+	look->wait.owner_pid = untyped_local_id(control, BPF_CORE_READ(TASK(owner), group_leader));
 	look->wait.owner_threads = (__u32)BPF_CORE_READ(TASK(owner), signal, live.counter);
 	if (BPF_CORE_READ(TASK(owner), tgid) != BPF_CORE_READ(TASK(waiter_of(look)), tgid))
 		read_rights(TASK(owner), &look->wait.owner_rights);

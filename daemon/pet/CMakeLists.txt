@@ -17,6 +17,7 @@ add_library(perfmond_pet STATIC
   proc/watchlist.c
   procfs.c
   schedule.c
+  stack_hole.c
   stack_parts.c
   stamp.c
 )

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "pet/stack_hole.h"
 #include "ring/slots.h"
 
 #define COPY_PATIENCE_NS (10 * NS_PER_MS)
@@ -118,18 +119,22 @@ static void note_owner(const struct control *control, const struct capture *capt
 static void queue(const struct lanes *lanes, const struct capture *capture, struct batch *batch)
 {
 	const uint64_t late_ns = saturating_sub(capture->time_ns, lanes->overdue_ns);
-	struct capture *copy = batch_add_capture(batch, capture);
+	const struct stack_hole hole = stack_hole_find(capture);
+	struct capture *copy = batch_add(batch, ITEM_CAPTURE, capture->time_ns, capture->size - hole.bytes);
 
-	if (copy)
-		copy->late_us = (uint32_t)min_u64(late_ns / NS_PER_US, UINT32_MAX);
-	else
+	if (!copy) {
 		ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
+		return;
+	}
+	stack_hole_cut(capture, hole, copy);
+	copy->late_us = (uint32_t)min_u64(late_ns / NS_PER_US, UINT32_MAX);
 }
 
 static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_totals *totals)
 {
 	AUTO(batch_deinit) struct batch batch = { 0 };
 
+	buffer_reserve(&batch.items, lane->used_bytes / 2);
 	for (uint32_t offset = 0; offset < lane->used_bytes;) {
 		const struct capture *capture = (const struct capture *)(lane->data + offset);
 

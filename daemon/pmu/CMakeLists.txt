@@ -13,6 +13,7 @@ add_library(perfmond_pmu STATIC
   field.c
   layout.c
   mistakes.c
+  pfm_library.c
   resctrl.c
   resctrl_members.c
   resctrl_meter.c
@@ -29,8 +30,10 @@ add_library(perfmond_pmu STATIC
   task_meter.c
 )
 target_link_libraries(perfmond_pmu PUBLIC perfmond_threads)
-find_library(PFM_LIBRARY pfm REQUIRED)
-target_link_libraries(perfmond_pmu PRIVATE ${PFM_LIBRARY})
+# Only its header: the library is loaded when it is needed.
+find_path(PFM_HEADERS perfmon/pfmlib_perf_event.h REQUIRED)
+target_include_directories(perfmond_pmu SYSTEM PRIVATE ${PFM_HEADERS})
+target_link_libraries(perfmond_pmu PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(perfmond_pmu PUBLIC ..)
 target_link_libraries(perfmond_pmu PRIVATE perfmond_log)
 target_link_libraries(perfmond_pmu PUBLIC perfmond_quota)

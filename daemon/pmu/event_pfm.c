@@ -1,27 +1,12 @@
 /* The names in libpfm4's tables. The library is started when a name is found nowhere else, or for a list. */
-#include <linux/perf_event.h>
 #include <stdio.h>
-
-#include <perfmon/pfmlib_perf_event.h>
 
 #include "pmu/event_catalog.h"
 #include "pmu/event_internal.h"
+#include "pmu/pfm_library.h"
 
 #define ALL_LEVELS (PFM_PLM0 | PFM_PLM3 | PFM_PLMH)
 #define MAX_ENCODING_ATTEMPTS 16
-
-static bool is_ready(void)
-{
-	static enum {
-		UNTRIED,
-		READY,
-		BROKEN
-	} state;
-
-	if (state == UNTRIED)
-		state = pfm_initialize() == PFM_SUCCESS ? READY : BROKEN;
-	return state == READY;
-}
 
 /* Returns one of the library's codes. */
 static int encode(const char *name, struct perf_event_attr *ret)
@@ -33,7 +18,7 @@ static int encode(const char *name, struct perf_event_attr *ret)
 	} wide = { .room = { 0 } };
 	pfm_perf_encode_arg_t argument = { .attr = &wide.attr, .size = sizeof(argument) };
 
-	const int code = pfm_get_os_event_encoding(name, ALL_LEVELS, PFM_OS_PERF_EVENT_EXT, &argument);
+	const int code = pfm.get_os_event_encoding(name, ALL_LEVELS, PFM_OS_PERF_EVENT_EXT, &argument);
 	if (code != PFM_SUCCESS)
 		return code;
 
@@ -69,14 +54,14 @@ static const struct source *source_of(const struct sources *sources, uint32_t ty
 static bool event_at(int index, pfm_event_info_t *ret)
 {
 	*ret = (pfm_event_info_t){ .size = sizeof(*ret) };
-	return index >= 0 && pfm_get_event_info(index, PFM_OS_PERF_EVENT_EXT, ret) == PFM_SUCCESS;
+	return index >= 0 && pfm.get_event_info(index, PFM_OS_PERF_EVENT_EXT, ret) == PFM_SUCCESS;
 }
 
 static bool attribute_at(const pfm_event_info_t *event, int index, pfm_event_attr_info_t *ret)
 {
 	*ret = (pfm_event_attr_info_t){ .size = sizeof(*ret) };
 	return index < event->nattrs &&
-	       pfm_get_event_attr_info(event->idx, index, PFM_OS_PERF_EVENT_EXT, ret) == PFM_SUCCESS;
+	       pfm.get_event_attr_info(event->idx, index, PFM_OS_PERF_EVENT_EXT, ret) == PFM_SUCCESS;
 }
 
 /* Offers the event's masks and modifiers in place of the first word of `name` that is neither. */
@@ -91,7 +76,7 @@ static void suggest_attributes(const char *name, struct error *error)
 	snprintf(text, sizeof(text), "%s", name);
 	char *rest = text + start;
 	strsep(&rest, ":.");
-	if (!event_at(pfm_find_event(text), &event))
+	if (!event_at(pfm.find_event(text), &event))
 		return;
 
 	for (char *word; (word = strsep(&rest, ":."));) {
@@ -127,7 +112,7 @@ static int refuse(const char *name, int code, struct error *error)
 		return error_set(error, -EEXIST, ERROR_DUPLICATE_ATTRIBUTE, "give it once",
 				 "%s sets a modifier that is already set", name);
 	default:
-		return event_invalid(error, "libpfm4 cannot encode %s: %s", name, pfm_strerror(code));
+		return event_invalid(error, "libpfm4 cannot encode %s: %s", name, pfm.strerror(code));
 	}
 }
 
@@ -136,7 +121,8 @@ int event_find_in_pfm(struct lookup *lookup, const char *name)
 	struct perf_event_attr attr;
 
 	/* The library would stop at a comma, and take what is before it for the whole. */
-	const int code = *name && !strchr(name, ',') && is_ready() ? encode(name, &attr) : PFM_ERR_NOTFOUND;
+	const int code = *name && !strchr(name, ',') && pfm_library_is_ready() ? encode(name, &attr)
+									       : PFM_ERR_NOTFOUND;
 	if (code == PFM_ERR_NOTFOUND)
 		return 0;
 	if (code != PFM_SUCCESS)
@@ -164,13 +150,13 @@ static bool table_is_for(const struct sources *sources, pfm_pmu_t id, const stru
 	pfm_event_info_t event;
 
 	*ret = (pfm_pmu_info_t){ .size = sizeof(*ret) };
-	if (pfm_get_pmu_info(id, ret) != PFM_SUCCESS || !ret->is_present ||
+	if (pfm.get_pmu_info(id, ret) != PFM_SUCCESS || !ret->is_present ||
 	    ret->type == PFM_PMU_TYPE_OS_GENERIC)
 		return false;
 
 	for (int index = ret->first_event, tried = 0;
 	     tried < MAX_ENCODING_ATTEMPTS && event_at(index, &event);
-	     index = pfm_get_event_next(index), tried++) {
+	     index = pfm.get_event_next(index), tried++) {
 		char name[EVENT_NAME_BYTES];
 		struct perf_event_attr attr;
 
@@ -183,7 +169,7 @@ static bool table_is_for(const struct sources *sources, pfm_pmu_t id, const stru
 
 static bool may_have_tables(const struct source *source)
 {
-	return (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE) && is_ready();
+	return (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE) && pfm_library_is_ready();
 }
 
 /* An event with masks is listed once for each. The table is named where another may have that event. */
@@ -197,7 +183,7 @@ static int walk_event(const pfm_pmu_info_t *table, const pfm_event_info_t *event
 	int r = 0;
 
 	const bool stands_bare =
-		table->type == PFM_PMU_TYPE_CORE && pfm_find_event(event->name) == event->idx;
+		table->type == PFM_PMU_TYPE_CORE && pfm.find_event(event->name) == event->idx;
 	const int length = stands_bare ? snprintf(name, sizeof(name), "%s", event->name)
 				       : snprintf(name, sizeof(name), "%s::%s", table->name, event->name);
 	if (length < 0 || length >= EVENT_NAME_BYTES)
@@ -224,7 +210,7 @@ int event_walk_pfm(const struct sources *sources, const struct source *source, s
 		if (!table_is_for(sources, id, source, &table))
 			continue;
 		for (int index = table.first_event; r >= 0 && event_at(index, &event);
-		     index = pfm_get_event_next(index))
+		     index = pfm.get_event_next(index))
 			r = walk_event(&table, &event, source, visitor);
 	}
 	return r;

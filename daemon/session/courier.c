@@ -9,16 +9,18 @@
 #include "ring/slots.h"
 #include "ring/spe_sample.h"
 #include "session/jit_maps.h"
+#include "session/kernel_code.h"
 
 #define MAX_OPEN_FILES 8192
 #define FILE_LINGER_NS (30 * NS_PER_SECOND)
 
-void courier_init(struct courier *courier, struct ledger *ledger)
+void courier_init(struct courier *courier, struct ledger *ledger, const struct programs *programs)
 {
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	*courier = (struct courier){ .ledger = ledger,
+				     .programs = programs,
 				     .max_open_files = min_u64(limit.rlim_cur / 4, MAX_OPEN_FILES) };
 }
 
@@ -58,6 +60,7 @@ void courier_detach(struct courier *courier, uint32_t worker)
 
 	outbox_deinit(&courier->recipients[worker].outbox);
 	debug_desk_deinit(&courier->recipients[worker].desk);
+	id_map_deinit(&courier->recipients[worker].named_addresses);
 	courier->recipients[worker].sessions = 0;
 	courier->attached &= others;
 	ID_MAP_FOREACH(entry, &courier->files.by_id)
@@ -197,6 +200,7 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 		send_mappings(courier, worker, process, message.sessions);
 	if (capture->valid_registers && (message.sessions & courier->wanting_user_stacks))
 		jit_maps_offer(courier, worker, process, capture);
+	kernel_code_send_names(courier, worker, capture);
 
 	outbox_push(&recipient->outbox, MESSAGE_CAPTURE, &message, sizeof(message), capture, capture->size,
 		    -1);

@@ -17,11 +17,15 @@ struct recipient {
 	struct viewer viewer;
 	struct outbox outbox;
 	struct debug_desk desk;
+	struct id_map named_addresses; /* the kernel's, as a set */
 	uint64_t sessions;
 };
 
+struct programs;
+
 struct courier {
 	struct ledger *ledger;
+	const struct programs *programs; /* NULL without BPF */
 	struct processes processes;
 	struct files files;
 	struct opener opener;
@@ -32,7 +36,7 @@ struct courier {
 	uint64_t wanting_user_stacks; /* sessions */
 };
 
-void courier_init(struct courier *courier, struct ledger *ledger);
+void courier_init(struct courier *courier, struct ledger *ledger, const struct programs *programs);
 void courier_deinit(struct courier *courier);
 
 /* Takes `socket_fd`. */

@@ -58,9 +58,9 @@ int engine_new(bool use_bpf, struct engine **ret, struct error *error)
 	if (r == 0)
 		r = drain_new(engine->inbox, &engine->drain);
 	if (r == 0)
-		r = router_new(engine->inbox, engine->ledger, &engine->router);
-	if (r == 0)
 		r = start_bpf(engine, use_bpf);
+	if (r == 0)
+		r = router_new(engine->inbox, engine->ledger, engine->programs, &engine->router);
 	if (r < 0)
 		return r;
 

@@ -6,11 +6,13 @@
 #include <stdio.h>
 
 #include "base/arithmetic.h"
+#include "bpf/programs.h"
 #include "ring/slots.h"
 #include "worker/message.h"
 
 #define MAX_PROGRAMS 16384
 #define MAX_FUNCTIONS 256
+#define MAX_NAMED_ADDRESSES (1 << 17)
 
 static void send_range(struct courier *courier, uint32_t worker, uint64_t start, uint64_t end,
 		       const char *name)
@@ -51,6 +53,8 @@ void kernel_code_send_all(struct courier *courier, uint32_t worker)
 {
 	uint32_t id = 0;
 
+	/* A module may have taken another's place. */
+	id_map_deinit(&courier->recipients[worker].named_addresses);
 	send_range(courier, worker, 0, UINT64_MAX, "");
 	for (size_t count = 0; count < MAX_PROGRAMS && bpf_prog_get_next_id(id, &id) == 0; count++)
 		send_program(courier, worker, id);
@@ -60,4 +64,33 @@ void kernel_code_send_change(struct courier *courier, const struct item_kernel_c
 {
 	SLOT_FOREACH(worker, courier->attached)
 		send_range(courier, worker, code->start, code->end, code->name);
+}
+
+static void send_name(struct courier *courier, struct recipient *recipient, uint64_t address)
+{
+	const struct message_kernel_name message = { .address = address };
+	struct name_query query = { .address = address };
+
+	if (recipient->named_addresses.count == MAX_NAMED_ADDRESSES)
+		id_map_deinit(&recipient->named_addresses);
+	if (id_map_ensure(&recipient->named_addresses, address) &&
+	    programs_name_address(courier->programs, &query) == 0)
+		outbox_push(&recipient->outbox, MESSAGE_KERNEL_NAME, &message, sizeof(message), query.name,
+			    strlen(query.name) + 1, -1);
+}
+
+void kernel_code_send_names(struct courier *courier, uint32_t worker, const struct capture *capture)
+{
+	struct recipient *recipient = &courier->recipients[worker];
+	const __u64 *frames = (const __u64 *)(capture + 1);
+
+	if (!courier->programs || (capture->flags & CAPTURE_KERNEL_NAMES))
+		return;
+
+	for (size_t depth = 0; depth < capture->kernel_bytes / sizeof(*frames) && frames[depth]; depth++) {
+		const uint64_t address = capture_kernel_site(capture, frames[depth], depth == 0);
+
+		if (!id_map_find(&recipient->named_addresses, address))
+			send_name(courier, recipient, address);
+	}
 }

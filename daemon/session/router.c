@@ -336,7 +336,8 @@ static void *router_main(void *argument)
 	return NULL;
 }
 
-int router_new(struct inbox *inbox, struct ledger *ledger, struct router **ret)
+int router_new(struct inbox *inbox, struct ledger *ledger, const struct programs *programs,
+	       struct router **ret)
 {
 	AUTO(free) struct router *router = calloc(1, sizeof(*router));
 	if (!router)
@@ -344,7 +345,7 @@ int router_new(struct inbox *inbox, struct ledger *ledger, struct router **ret)
 
 	router->inbox = inbox;
 	router->routing.own_uid = geteuid();
-	courier_init(&router->routing.courier, ledger);
+	courier_init(&router->routing.courier, ledger, programs);
 	int r = alarms_new(&router->routing.alarms)
 			?: thread_start("perfmond-router", router_main, router, &router->thread);
 	if (r < 0) {

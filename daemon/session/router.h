@@ -12,9 +12,12 @@
 #include "session/cpu_buffers.h"
 #include "worker/message.h"
 
+struct programs;
 struct router;
 
-int router_new(struct inbox *inbox, struct ledger *ledger, struct router **ret);
+/* `programs` is NULL without BPF. */
+int router_new(struct inbox *inbox, struct ledger *ledger, const struct programs *programs,
+	       struct router **ret);
 void router_free(struct router *router);
 
 struct alarms *router_alarms(const struct router *router);

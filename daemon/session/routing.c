@@ -249,7 +249,7 @@ static void strip_new_image(const struct process *process, struct capture *captu
 {
 	capture->flags |= CAPTURE_KERNEL_ONLY;
 	capture->size -= (capture->data_bytes & ~7U) + capture->python_bytes + capture->wait_bytes;
-	capture->data_bytes = capture->python_bytes = capture->wait_bytes = 0;
+	capture->data_bytes = capture->hole_bytes = capture->python_bytes = capture->wait_bytes = 0;
 	capture->valid_registers = 0;
 	memcpy(capture->name, process->stamp.process_name, sizeof(capture->name));
 }

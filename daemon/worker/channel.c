@@ -60,7 +60,7 @@ static int receive(struct channel *channel, struct buffer *into, bool wait)
 	return keep_descriptors(channel, &header);
 }
 
-int channel_fill(struct channel *channel, bool wait)
+int channel_fill(struct channel *channel)
 {
 	if (channel->taken > 0)
 		buffer_consume(&channel->input, channel->taken);
@@ -70,7 +70,7 @@ int channel_fill(struct channel *channel, bool wait)
 	if (channel->spool.size == 0) {
 		if (channel->input.size == 0 && channel->input.capacity > (size_t)2 * MESSAGE_MAX_BYTES)
 			buffer_deinit(&channel->input);
-		return receive(channel, &channel->input, wait);
+		return receive(channel, &channel->input, true);
 	}
 
 	/* In parts, or it would be there twice. */

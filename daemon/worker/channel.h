@@ -21,8 +21,8 @@ struct channel {
 
 void channel_deinit(struct channel *channel);
 
-/* Receives once. -EAGAIN if nothing has come and `wait` is false; -EPIPE once the daemon has closed. */
-int channel_fill(struct channel *channel, bool wait);
+/* Receives once. -EPIPE once the daemon has closed. */
+int channel_fill(struct channel *channel);
 
 /* Takes in what has come, for a later fill, and leaves the messages in hand where they are. */
 void channel_spool(struct channel *channel);

@@ -33,6 +33,7 @@ enum message_type {
 	MESSAGE_SWEEP,
 	MESSAGE_FLUSH,
 	MESSAGE_KERNEL_CODE,
+	MESSAGE_KERNEL_NAME,
 	MESSAGE_EXCERPT,
 	MESSAGE_SEGMENT,
 	MESSAGE_DEBUG_SOCKET, /* struct message alone, claiming the socket of debug_message.h */
@@ -52,6 +53,12 @@ struct message_kernel_code {
 	struct message message;
 	uint64_t start;
 	uint64_t end;
+};
+
+/* Followed by the name of the kernel function at the address, or none, and a NUL. It spares a search. */
+struct message_kernel_name {
+	struct message message;
+	uint64_t address;
 };
 
 /* Ids of files and processes are never 0, and never used again. */

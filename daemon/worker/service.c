@@ -1,6 +1,7 @@
 #include "worker/service.h"
 
 #include "base/arithmetic.h"
+#include "pet/stack_hole.h"
 #include "worker/channel.h"
 #include "worker/collector.h"
 #include "worker/debug_link.h"
@@ -13,14 +14,15 @@ struct service {
 	struct tracer tracer;
 	struct excerpt *excerpt;
 	struct collector *collectors[SESSION_SLOTS];
-	uint64_t active;         /* a bit for each slot in use */
-	bool wants_kernel_names; /* a session will need them, and they may not all be read */
+	uint64_t active; /* a bit for each slot in use */
+	struct buffer whole_capture;
 };
 
 static void service_free(struct service *service)
 {
 	for (size_t slot = 0; slot < SESSION_SLOTS; slot++)
 		collector_free(service->collectors[slot]);
+	buffer_deinit(&service->whole_capture);
 	excerpt_free(service->excerpt);
 	tracer_deinit(&service->tracer);
 	catalog_deinit(&service->catalog);
@@ -76,6 +78,15 @@ static int on_kernel_code(struct service *service, struct cursor *message)
 
 	tracer_set_kernel_code(&service->tracer, code.start, code.end, name);
 	return 0;
+}
+
+static int on_kernel_name(struct service *service, struct cursor *message)
+{
+	struct message_kernel_name head;
+
+	cursor_read(message, &head, sizeof(head));
+	const char *name = cursor_string(message);
+	return name ? tracer_set_kernel_name(&service->tracer, head.address, name) : -EBADMSG;
 }
 
 static int on_debug_socket(struct service *service, struct cursor *message)
@@ -172,10 +183,15 @@ static int on_capture(struct service *service, struct cursor *message)
 
 	if (!head || !capture || capture->kind < CAPTURE_SAMPLE || capture->kind > CAPTURE_EXIT ||
 	    capture->state > CAPTURE_IDLE ||
-	    (capture->wait_bytes && capture->size > sizeof(*capture) + message->left) ||
+	    ((capture->wait_bytes || capture->hole_bytes) &&
+	     capture->size > sizeof(*capture) + message->left) ||
 	    !cursor_take(message,
 			 (size_t)capture->kernel_bytes + capture->data_bytes + capture->python_bytes))
 		return -EBADMSG;
+
+	capture = stack_hole_fill(capture, &service->whole_capture);
+	if (!capture)
+		return service->whole_capture.failed ? -ENOMEM : -EBADMSG;
 
 	const struct catalog_process *process = catalog_find_process(&service->catalog, head->process_id);
 	const uint64_t sessions = process ? head->sessions & service->active : 0;
@@ -205,7 +221,6 @@ static int on_begin(struct service *service, struct cursor *message)
 		return r;
 
 	set_collector(service, begin.slot, collector);
-	service->wants_kernel_names |= (begin.contents & CONTENT_KERNEL_STACK) != 0;
 	return 0;
 }
 
@@ -263,6 +278,7 @@ static int handle_messages(struct service *service)
 	static int (*const handlers[])(struct service *, struct cursor *) = {
 		[MESSAGE_KERNEL_SYMBOLS] = on_kernel_symbols,
 		[MESSAGE_KERNEL_CODE] = on_kernel_code,
+		[MESSAGE_KERNEL_NAME] = on_kernel_name,
 		[MESSAGE_FILE] = on_file,
 		[MESSAGE_FORGET_FILE] = on_forget_file,
 		[MESSAGE_PROCESS] = on_process,
@@ -290,18 +306,6 @@ static int handle_messages(struct service *service)
 	return r;
 }
 
-/* The wait for a session's first captures is spent on the kernel's names, which they will need. */
-static int receive(struct service *service)
-{
-	while (service->wants_kernel_names && service->active != 0 && service->tracer.symbols) {
-		int r = channel_fill(&service->channel, false);
-		if (r != -EAGAIN)
-			return r;
-		service->wants_kernel_names = kernel_symbols_read_ahead(service->tracer.symbols);
-	}
-	return channel_fill(&service->channel, true);
-}
-
 int service_run(int socket_fd)
 {
 	AUTO(service_free) struct service *service = calloc(1, sizeof(*service));
@@ -313,7 +317,7 @@ int service_run(int socket_fd)
 	int r = catalog_init(&service->catalog,
 			     (struct module_observer){ announce_parsing, &service->channel });
 	while (r == 0) {
-		r = receive(service);
+		r = channel_fill(&service->channel);
 		if (r == 0)
 			r = handle_messages(service);
 	}

@@ -59,6 +59,26 @@ void tracer_set_kernel_code(struct tracer *tracer, uint64_t start, uint64_t end,
 		address_space_deinit(&tracer->generated_code);
 }
 
+static int remember_name(struct tracer *tracer, uint64_t address, const char *name, uint64_t *ret)
+{
+	if (tracer->names_by_address.count == MAX_CACHED_ADDRESSES)
+		id_map_deinit(&tracer->names_by_address);
+	if (intern_name(tracer, name, ret) < 0)
+		return -ENOMEM;
+
+	struct id_map_entry *entry = id_map_ensure(&tracer->names_by_address, address);
+	if (entry)
+		entry->number = *ret;
+	return 0;
+}
+
+int tracer_set_kernel_name(struct tracer *tracer, uint64_t address, const char *name)
+{
+	uint64_t index;
+
+	return remember_name(tracer, address, kernel_function_of_symbol(name), &index);
+}
+
 static int name_address(struct tracer *tracer, uint64_t address, uint64_t *ret)
 {
 	const struct mapping *generated = address_space_find(&tracer->generated_code, address);
@@ -73,17 +93,8 @@ static int name_address(struct tracer *tracer, uint64_t address, uint64_t *ret)
 		return 0;
 	}
 
-	if (tracer->names_by_address.count == MAX_CACHED_ADDRESSES)
-		id_map_deinit(&tracer->names_by_address);
-
 	const char *name = tracer->symbols ? kernel_symbols_find(tracer->symbols, address) : NULL;
-	if (intern_name(tracer, name ? name : "", ret) < 0)
-		return -ENOMEM;
-
-	entry = id_map_ensure(&tracer->names_by_address, address);
-	if (entry)
-		entry->number = *ret;
-	return 0;
+	return remember_name(tracer, address, name ?: "", ret);
 }
 
 /* Returns 1 and a name, 0 at the end of the stack, or -ENOMEM. */
@@ -102,9 +113,7 @@ static int next_kernel_frame(struct tracer *tracer, const struct capture *captur
 	if (address == 0)
 		return 0;
 
-	/* Only an interrupted thread's leaf is not a return address. */
-	bool is_exact = is_leaf && capture->kind == CAPTURE_SAMPLE;
-	return name_address(tracer, address - !is_exact, ret) < 0 ? -ENOMEM : 1;
+	return name_address(tracer, capture_kernel_site(capture, address, is_leaf), ret) < 0 ? -ENOMEM : 1;
 }
 
 static int trace_kernel(struct tracer *tracer, const struct capture *capture)

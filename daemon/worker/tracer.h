@@ -34,6 +34,9 @@ void tracer_deinit(struct tracer *tracer);
 /* Takes a descriptor of /proc/kallsyms. */
 int tracer_set_kernel_symbols(struct tracer *tracer, int fd);
 
+/* Gives an address its name, so that `symbols` is not asked. Returns 0 or -ENOMEM. */
+int tracer_set_kernel_name(struct tracer *tracer, uint64_t address, const char *name);
+
 /* Names code that the kernel generated, such as a BPF program. An empty name forgets the range. */
 void tracer_set_kernel_code(struct tracer *tracer, uint64_t start, uint64_t end, const char *name);
 

@@ -14,6 +14,7 @@ add_library(perfmon_profile STATIC
   chunk_columns.c
   chunk_rows.c
   filter.c
+  json_build.c
   json_scan.c
   forget.c
   life.c

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "profile/chunk_tables.h"
+#include "profile/json_build.h"
 
 typedef int (*row_adder)(struct chunk_reader *reader, json_t *row);
 
@@ -15,7 +16,7 @@ int chunk_parse_value(struct chunk_reader *reader, struct json_slice text, json_
 	if (json_slice_size(text) > PROFILE_MAX_VALUE_BYTES)
 		return chunk_malformed(reader, "a value is over %zu MiB long", PROFILE_MAX_VALUE_BYTES >> 20);
 
-	json_t *value = json_loadb(text.at, json_slice_size(text), JSON_DECODE_ANY, &problem);
+	json_t *value = json_slice_build(text, &problem);
 	if (!value)
 		return chunk_malformed(reader, "%.100s", problem.text);
 	*ret = value;

@@ -128,27 +128,46 @@ bool json_slice_integer(struct json_slice slice, int64_t *ret)
 	return slice.at && take_integer(&slice, ret) && slice.at == slice.end;
 }
 
+int json_scan_object(struct json_slice object, struct json_scan *ret)
+{
+	if (!object.at || !take(&object, '{'))
+		return -EBADMSG;
+
+	*ret = (struct json_scan){ .rest = object, .closer = '}' };
+	return 0;
+}
+
+int json_scan_member(struct json_scan *scan, struct json_slice *ret_name, struct json_slice *ret_value)
+{
+	struct json_slice name;
+
+	int r = advance(scan);
+	if (r <= 0)
+		return r;
+	if (!take_value(&scan->rest, &name) || *name.at != '"' || !take(&scan->rest, ':') ||
+	    !take_value(&scan->rest, ret_value))
+		return -EBADMSG;
+
+	*ret_name = (struct json_slice){ name.at + 1, name.end - 1 };
+	return 1;
+}
+
 int json_slice_members(struct json_slice object, const char *const *names, size_t count,
 		       struct json_slice *ret_values)
 {
-	struct json_scan scan = { .rest = object, .closer = '}' };
-	int r;
+	struct json_slice name;
+	struct json_slice value;
+	struct json_scan scan;
 
 	memset(ret_values, 0, count * sizeof(*ret_values));
-	if (!object.at || !take(&scan.rest, '{'))
-		return -EBADMSG;
+	int r = json_scan_object(object, &scan);
+	if (r < 0)
+		return r;
 
-	while ((r = advance(&scan)) > 0) {
-		struct json_slice name;
-		struct json_slice value;
-
-		if (!take_value(&scan.rest, &name) || *name.at != '"' || !take(&scan.rest, ':') ||
-		    !take_value(&scan.rest, &value))
-			return -EBADMSG;
+	while ((r = json_scan_member(&scan, &name, &value)) > 0)
 		for (size_t i = 0; i < count; i++)
-			if (json_slice_equals((struct json_slice){ name.at + 1, name.end - 1 }, names[i]))
+			if (json_slice_equals(name, names[i]))
 				ret_values[i] = value;
-	}
 	return r;
 }
 

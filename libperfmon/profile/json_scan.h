@@ -37,9 +37,11 @@ bool json_slice_integer(struct json_slice slice, int64_t *ret);
 int json_slice_members(struct json_slice object, const char *const *names, size_t count,
 		       struct json_slice *ret_values);
 
-/* Returns 0, or -EBADMSG if `array` is not one. */
+/* These return 0, or -EBADMSG if the slice is no such thing. */
 int json_scan_array(struct json_slice array, struct json_scan *ret);
+int json_scan_object(struct json_slice object, struct json_scan *ret);
 
-/* These return 1 with the next element, 0 after the last, or -EBADMSG. */
+/* These return 1 with the next item, 0 after the last, or -EBADMSG. A name is what is between its quotes. */
+int json_scan_member(struct json_scan *scan, struct json_slice *ret_name, struct json_slice *ret_value);
 int json_scan_element(struct json_scan *scan, struct json_slice *ret);
 int json_scan_integer(struct json_scan *scan, int64_t *ret);

@@ -67,15 +67,19 @@ static uint64_t last_start(const struct symbol_list *list)
 	return list->sorted.count > 0 ? list->sorted.items[list->sorted.count - 1].start : 0;
 }
 
+const char *kernel_function_of_symbol(const char *symbol)
+{
+	const size_t length = strlen(PADDING_PREFIX);
+
+	return strncmp(symbol, PADDING_PREFIX, length) == 0 ? symbol + length : symbol;
+}
+
 static bool add(struct kernel_symbols *symbols, struct symbol_list *list, uint64_t start, const char *name,
 		uint32_t owner)
 {
 	const struct kernel_symbol symbol = { start, (uint32_t)symbols->names.size, owner };
 
-	/* The padding before a function: "address - 1" lands there from its first instruction. */
-	if (strncmp(name, PADDING_PREFIX, strlen(PADDING_PREFIX)) == 0)
-		name += strlen(PADDING_PREFIX);
-
+	name = kernel_function_of_symbol(name);
 	buffer_append(&symbols->names, name, strlen(name) + 1);
 	return !symbols->names.failed && VECTOR_PUSH(&list->sorted, symbol) == 0;
 }
@@ -149,15 +153,6 @@ static void read_more(struct kernel_symbols *symbols)
 	VECTOR_SORT(&symbols->modules.sorted, compare_symbols);
 }
 
-bool kernel_symbols_read_ahead(struct kernel_symbols *symbols)
-{
-	if (symbols->fd < 0 || symbols->core_end != 0)
-		return false;
-
-	read_more(symbols);
-	return true;
-}
-
 /* The file gives no sizes. A function ends at its owner's next one; the last is trusted to its page's end. */
 static const char *find_in(const struct kernel_symbols *symbols, const struct symbol_list *list,
 			   uint64_t address)
@@ -175,8 +170,8 @@ static const char *find_in(const struct kernel_symbols *symbols, const struct sy
 
 const char *kernel_symbols_find(struct kernel_symbols *symbols, uint64_t address)
 {
-	while (last_start(&symbols->core) <= address && kernel_symbols_read_ahead(symbols))
-		continue;
+	while (last_start(&symbols->core) <= address && symbols->fd >= 0 && symbols->core_end == 0)
+		read_more(symbols);
 
 	if (symbols->core.sorted.count > 0 && address >= symbols->core.sorted.items[0].start &&
 	    address < max_u64(symbols->core_end, last_start(&symbols->core)))

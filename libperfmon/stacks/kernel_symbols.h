@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/cleanup.h"
@@ -16,8 +15,11 @@ int kernel_symbols_new(int fd, struct kernel_symbols **ret);
 void kernel_symbols_free(struct kernel_symbols *symbols);
 DEFINE_AUTO(struct kernel_symbols *, kernel_symbols_free)
 
-/* Reads a little more of the core kernel's names, for a caller with time to spare. False once all are in. */
-bool kernel_symbols_read_ahead(struct kernel_symbols *symbols);
+/*
+ * A function's padding has a symbol of its own, which is where "address - 1" lands if its first instruction
+ * was interrupted.
+ */
+const char *kernel_function_of_symbol(const char *symbol);
 
 /* Valid until the next call on the table. NULL if no function is known there, or addresses are hidden. */
 const char *kernel_symbols_find(struct kernel_symbols *symbols, uint64_t address);

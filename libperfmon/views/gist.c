@@ -1,6 +1,5 @@
 #include "views/gist.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "views/text.h"
@@ -8,7 +7,7 @@
 #define LONG_NAME_BYTES 32
 #define LONGEST_CYCLE 12
 
-/* These lists hold shell patterns, and end in NULL. */
+/* These lists are for gist_matches(). */
 static const char *const start_up[] = {
 	"_start",       "__libc_start_*",  "clone",          "clone3",  "__clone*", "start_thread",
 	"thread_start", "runtime.goexit*", "ret_from_fork*", "kthread", NULL,
@@ -24,10 +23,33 @@ static const char *const scheduler[] = {
 	"futex_do_wait", "futex_wait_queue*", "__futex_wait",        NULL,
 };
 
+/* fnmatch() would first convert both to wide characters, which takes far longer than the matching. */
+static bool matches(const char *name, const char *pattern)
+{
+	const char *after_star = NULL;
+	const char *resume = NULL;
+
+	while (*name) {
+		if (*pattern == '*') {
+			after_star = ++pattern;
+			resume = name;
+		} else if (*pattern == *name) {
+			pattern++;
+			name++;
+		} else if (after_star) {
+			pattern = after_star;
+			name = ++resume;
+		} else {
+			return false;
+		}
+	}
+	return pattern[strspn(pattern, "*")] == '\0';
+}
+
 bool gist_matches(const char *name, const char *const *patterns)
 {
 	for (; *patterns; patterns++)
-		if (fnmatch(*patterns, name, 0) == 0)
+		if (matches(name, *patterns))
 			return true;
 	return false;
 }

@@ -32,7 +32,7 @@ int gist_end_with(struct gist *gist, const char *words);
 void gist_deinit(struct gist *gist);
 DEFINE_AUTO_VALUE(struct gist, gist_deinit)
 
-/* `patterns` are the shell's, and end in NULL. */
+/* `patterns` end in NULL. A star in one stands for any text. */
 bool gist_matches(const char *name, const char *const *patterns);
 
 bool gist_is_c_library(const char *module_name);

@@ -56,8 +56,8 @@ class Overload(KnownAnswers):
         recording = self.start_recording(target={"pids": [target.pid]})
         recording.wait_for_passes(10)
         self.daemon.send_signal(signal.SIGSTOP)
-        target.proceed()
-        wait_until(lambda: "poll" in Path(f"/proc/{target.pid}/wchan").read_text(), "the second block")
+        target.popen.stdin.write(b"\n")
+        wait_until(lambda: "core_sys_select" in Path(f"/proc/{target.pid}/stack").read_text(), "the second block")
         self.run_program("sleep", 1)
         self.daemon.send_signal(signal.SIGCONT)
         stacks = recording.stop().folded

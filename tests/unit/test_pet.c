@@ -1,18 +1,21 @@
-/* The PET's schedule, the access rule, and helper threads that hang. */
+/* The PET's schedule, the access rule, holes in stacks, and helper threads that hang. */
 #include <semaphore.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
+#include "base/arithmetic.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "errand.h"
 #include "pet/access.h"
 #include "pet/cost.h"
 #include "pet/schedule.h"
+#include "pet/stack_hole.h"
 
 #define PERIOD_NS (10 * NS_PER_MS)
 
@@ -116,6 +119,44 @@ static void test_access(void **state)
 	}
 }
 
+static void test_a_capture_comes_back_whole_from_its_hole(void **state)
+{
+	static union {
+		struct capture head;
+		uint64_t words[4096];
+	} taken, cut;
+	AUTO(buffer_deinit) struct buffer room = { 0 };
+	struct capture *capture = &taken.head;
+	struct random random = { 4 };
+
+	(void)state;
+	for (int round = 0; round < 2000; round++) {
+		for (size_t i = 0; i < ARRAY_LENGTH(taken.words); i++)
+			taken.words[i] = random_between(&random, 1, UINT32_MAX);
+		capture->hole_offset = capture->hole_bytes = 0;
+		capture->kernel_bytes = 8 * (uint32_t)random_between(&random, 0, 100);
+		capture->data_bytes = 8 * (uint32_t)random_between(&random, 0, 2000);
+		capture->size = (uint32_t)(sizeof(*capture) + capture->kernel_bytes + capture->data_bytes +
+					   8 * random_between(&random, 0, 50));
+
+		const uint64_t from_end = random_between(&random, 0, capture->data_bytes);
+		const uint64_t zeros = random_between(&random, 0, from_end);
+		memset((uint8_t *)(capture + 1) + capture->kernel_bytes + capture->data_bytes - from_end, 0,
+		       zeros);
+
+		const struct stack_hole hole = stack_hole_find(capture);
+		if (from_end <= STACK_HOLE_MAX_BYTES && zeros >= 512)
+			assert_in_range(hole.bytes, zeros - 128, zeros + 16);
+		stack_hole_cut(capture, hole, &cut.head);
+		assert_int_equal(cut.head.size, capture->size - hole.bytes);
+		assert_memory_equal(stack_hole_fill(&cut.head, &room), capture, capture->size);
+	}
+
+	capture->hole_bytes = 64;
+	capture->hole_offset = capture->data_bytes + 8;
+	assert_null(stack_hole_fill(capture, &room));
+}
+
 struct gate {
 	sem_t open;
 	sem_t discarded;
@@ -168,6 +209,7 @@ int main(void)
 		cmocka_unit_test(test_the_thread_always_rests_a_millisecond),
 		cmocka_unit_test(test_the_hook_is_for_many_threads_on_a_quiet_machine),
 		cmocka_unit_test(test_access),
+		cmocka_unit_test(test_a_capture_comes_back_whole_from_its_hole),
 		cmocka_unit_test(test_a_helper_that_hangs_is_replaced_and_a_busy_one_is_waited_for),
 	};
 

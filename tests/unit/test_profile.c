@@ -15,6 +15,7 @@
 #include "client/failure.h"
 #include "profile/chunk.h"
 #include "profile/forget.h"
+#include "profile/json_build.h"
 #include "profile/reader.h"
 #include "profile/writer.h"
 #include "views/export.h"
@@ -373,6 +374,39 @@ static void option_structs_can_grow(void **state)
 	assert_int_equal(failure_check_options(&given, &copy, sizeof(copy), NULL), -EINVAL);
 }
 
+/* Sound texts, and the same with a few bytes changed. */
+static void quick_json_agrees_with_jansson(void **state)
+{
+	static const char *const seeds[] = {
+		"{\"id\":10,\"name\":\"a b\",\"wait\":{\"n\":0,\"on\":true,\"off\":false}}",
+		"{ \"k\\u00e9\" : -7 , \"\xc3\xa9\":\"x\\n\",\"l\":[1,{\"a\":null}],\"r\":1.5}",
+		"{\"a\":{\"b\":{\"c\":{\"d\":9223372036854775807}}},\"a\":1}",
+		"\"plain\"",
+		"100",
+	};
+	static const char bytes[] = "{}[]\",:\\ 019-.etu\n\x7f\xc3";
+	struct random random = { 9 };
+	size_t sound = 0;
+
+	(void)state;
+	for (size_t round = 0; round < 50000; round++) {
+		char text[128];
+		const size_t size = (size_t)(stpcpy(text, seeds[round % ARRAY_LENGTH(seeds)]) - text);
+
+		for (uint64_t left = random_between(&random, 0, 2); left > 0; left--)
+			text[random_between(&random, 0, size - 1)] =
+				bytes[random_between(&random, 0, sizeof(bytes) - 1)];
+
+		AUTO(json_decref) json_t *expected = json_loadb(text, size, JSON_DECODE_ANY, NULL);
+		AUTO(json_decref)
+		json_t *built = json_slice_build((struct json_slice){ text, text + size }, NULL);
+		if (expected ? !json_equal(built, expected) : built != NULL)
+			fail_msg("%s", text);
+		sound += expected != NULL;
+	}
+	assert_in_range(sound, 15000, 40000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -383,6 +417,7 @@ int main(void)
 		cmocka_unit_test(every_prefix_opens_up_to_its_last_whole_chunk),
 		cmocka_unit_test(any_name_becomes_printable_and_fits),
 		cmocka_unit_test(option_structs_can_grow),
+		cmocka_unit_test(quick_json_agrees_with_jansson),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -279,7 +279,6 @@ static void kernel_names_stop_at_their_owners_end(void **state)
 	AUTO(kernel_symbols_free) struct kernel_symbols *symbols = kernel_of(buffer_text(&text));
 	assert_string_equal(kernel_symbols_find(symbols, core + 0xff), "f0");
 	assert_string_equal(kernel_symbols_find(symbols, core + 0x10f), "f1");
-	assert_true(kernel_symbols_read_ahead(symbols));
 	assert_string_equal(kernel_symbols_find(symbols, core + 8999 * 256UL + 20), "f8999");
 	assert_string_equal(kernel_symbols_find(symbols, 0xffffffffc0002fff), "first");
 	assert_string_equal(kernel_symbols_find(symbols, 0xffffffffc0003010), "second");
