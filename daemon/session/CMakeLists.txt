@@ -4,6 +4,7 @@ add_library(perfmond_session STATIC
   aux_tap.c
   backlog.c
   caller.c
+  code_maps.c
   conduit.c
   cgroup_names.c
   jit_maps.c

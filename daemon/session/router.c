@@ -284,8 +284,9 @@ static void send_and_wait(struct router *router)
 	SLOT_FOREACH(worker, courier->attached) {
 		struct outbox *outbox = &courier->recipients[worker].outbox;
 
-		outbox_send(outbox);
-		if (outbox->queued_bytes > 0)
+		if (outbox->is_due)
+			outbox_send(outbox);
+		if (outbox->is_due)
 			waits[count++] = (struct pollfd){ .fd = outbox->socket_fd, .events = POLLOUT };
 	}
 	pulse_rest(router->routing.routed ? clock_now_ns() + TIDY_INTERVAL_MS * NS_PER_MS : UINT64_MAX);

@@ -8,11 +8,11 @@
 
 #include "base/clock.h"
 #include "pet/stamp.h"
+#include "session/code_maps.h"
 #include "task_files.h"
 
 #define PATIENCE_NS (100 * NS_PER_MS)
 #define THREADS_TRIED 8
-#define MAPS_MAX_BYTES ((size_t)32 << 20)
 
 struct survey_job {
 	uint32_t pid;
@@ -25,31 +25,6 @@ void survey_deinit(struct survey *survey)
 {
 	buffer_deinit(&survey->maps);
 	buffer_deinit(&survey->command);
-}
-
-static bool is_executable(const char *line)
-{
-	const char *permissions = strchr(line, ' ');
-
-	return permissions && strnlen(permissions, 4) == 4 && permissions[3] == 'x';
-}
-
-static int read_maps(uint32_t tid, struct buffer *maps)
-{
-	AUTO(free) char *line = NULL;
-	size_t capacity = 0;
-	char path[48];
-
-	snprintf(path, sizeof(path), "/proc/%" PRIu32 "/maps", tid);
-	FILE *file = fopen(path, "re");
-	if (!file)
-		return errno == ENOENT ? -ESRCH : negative_errno();
-
-	while (maps->size < MAPS_MAX_BYTES && getline(&line, &capacity, file) > 0)
-		if (is_executable(line))
-			buffer_append_text(maps, line);
-	fclose(file);
-	return maps->failed ? -ENOMEM : maps->size > 0 ? 0 : -ESRCH;
 }
 
 static void read_command(uint32_t tid, struct buffer *command)
@@ -69,11 +44,10 @@ static void read_command(uint32_t tid, struct buffer *command)
 
 static int read_through(uint32_t tid, struct survey *survey)
 {
-	buffer_clear(&survey->maps);
 	buffer_clear(&survey->command);
 	survey->tid = tid;
 
-	int r = read_maps(tid, &survey->maps);
+	int r = code_maps_read(tid, &survey->maps);
 	if (r < 0)
 		return r;
 	read_command(tid, &survey->command);

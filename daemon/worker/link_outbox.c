@@ -31,8 +31,10 @@ static void drop_first(struct outbox *outbox)
 	struct outbox_block *block = outbox->first;
 
 	outbox->first = block->next;
-	if (!outbox->first)
+	if (!outbox->first) {
 		outbox->last = NULL;
+		outbox->is_due = false;
+	}
 	outbox->queued_bytes -= block->size - block->sent;
 	close_descriptors(block);
 	free(block);
@@ -73,6 +75,7 @@ static struct outbox_block *block_with_room(struct outbox *outbox, size_t bytes,
 		return NULL;
 
 	*block = (struct outbox_block){ .capacity = capacity };
+	outbox->is_due |= outbox->first != NULL;
 	*(outbox->last ? &outbox->last->next : &outbox->first) = block;
 	outbox->last = block;
 	return block;
@@ -101,6 +104,7 @@ void outbox_push(struct outbox *outbox, enum message_type type, const void *head
 		block->fds[block->fd_count++] = fd;
 	block->size += size;
 	outbox->queued_bytes += size;
+	outbox->is_due |= type != MESSAGE_CAPTURE;
 }
 
 static ssize_t send_block(int socket_fd, struct outbox_block *block)

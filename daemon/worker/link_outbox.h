@@ -17,6 +17,7 @@ struct outbox {
 	struct outbox_block *first;
 	struct outbox_block *last;
 	size_t queued_bytes;
+	bool is_due; /* if not, it holds only a few captures, for which it does not pay to wake the worker */
 	bool broken;
 };
 

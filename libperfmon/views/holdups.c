@@ -48,35 +48,66 @@ static void find_root(struct holdup_thread *start)
 
 static void append_key(struct buffer *key, const json_t *object, const char *member)
 {
-	const char *text = text_member(object, member);
-	const json_int_t number = integer_member(object, member);
+	const json_t *value = json_object_get(object, member);
+	const char *text = json_string_value(value) ?: "";
+	const json_int_t number = json_integer_value(value);
 
 	buffer_append(key, text, strlen(text) + 1);
 	buffer_append(key, &number, sizeof(number));
 }
 
+/* Numbers the lists of frames that read alike. Threads often share the very same list. */
+struct stack_numbers {
+	struct interner texts;
+	struct id_map by_list; /* the number plus one */
+};
+
+static void stack_numbers_deinit(struct stack_numbers *numbers)
+{
+	interner_deinit(&numbers->texts);
+	id_map_deinit(&numbers->by_list);
+}
+DEFINE_AUTO_VALUE(struct stack_numbers, stack_numbers_deinit)
+
+/* 0 if memory ran out. */
+static uint64_t number_stack(struct stack_numbers *numbers, const json_t *frames)
+{
+	AUTO(buffer_deinit) struct buffer text = { 0 };
+	uint32_t index;
+
+	struct id_map_entry *entry = id_map_ensure(&numbers->by_list, (uintptr_t)frames);
+	if (!entry || entry->number)
+		return entry ? entry->number : 0;
+
+	for (size_t i = 0; i < json_array_size(frames); i++) {
+		append_key(&text, json_array_get(frames, i), "function");
+		append_key(&text, json_array_get(frames, i), "line");
+	}
+	if (buffer_text(&text) && interner_add(&numbers->texts, text.data, text.size, &index) >= 0)
+		entry->number = (uint64_t)index + 1;
+	return entry->number;
+}
+
 /* A thread that others wait for is always shown by itself. */
-static void describe(struct buffer *key, const struct holdup_thread *thread, bool is_awaited)
+static void describe(struct buffer *key, const struct holdup_thread *thread, uint64_t stack, bool is_awaited)
 {
 	static const char *const wait_members[] = { "kind", "syscall", "object", "ownerTid", "state" };
-	const json_t *frames = json_object_get(thread->json, "frames");
+	const json_t *wait = wait_of(thread);
 
 	buffer_clear(key);
+	buffer_append(key, &stack, sizeof(stack));
 	append_key(key, thread->json, is_awaited ? "tid" : "pid");
 	append_key(key, thread->json, "state");
 	buffer_append(key, (bool[]){ is_awaited, json_is_true(json_object_get(thread->json, "truncated")) },
 		      2);
 	for (size_t i = 0; i < ARRAY_LENGTH(wait_members); i++)
-		append_key(key, wait_of(thread), wait_members[i]);
-	for (size_t i = 0; i < json_array_size(frames); i++) {
-		append_key(key, json_array_get(frames, i), "function");
-		append_key(key, json_array_get(frames, i), "line");
-	}
+		append_key(key, wait, wait_members[i]);
 }
 
 static int form_groups(struct holdups *holdups)
 {
 	AUTO(interner_deinit) struct interner keys = { 0 };
+	AUTO(stack_numbers_deinit) struct stack_numbers stacks = { 0 };
 	AUTO(buffer_deinit) struct buffer key = { 0 };
 	AUTO(free) size_t *last_of = calloc(holdups->count + 1, sizeof(*last_of));
 	AUTO(free) bool *is_awaited = calloc(holdups->count + 1, sizeof(*is_awaited));
@@ -88,10 +119,12 @@ static int form_groups(struct holdups *holdups)
 			is_awaited[holdups->threads[i].owner - holdups->threads] = true;
 	for (size_t i = 0; i < holdups->count; i++) {
 		struct holdup_thread *thread = &holdups->threads[i];
+		const uint64_t stack = number_stack(&stacks, json_object_get(thread->json, "frames"));
 		uint32_t index;
 
-		describe(&key, thread, is_awaited[i]);
-		const int is_new = key.failed ? -ENOMEM : interner_add(&keys, key.data, key.size, &index);
+		describe(&key, thread, stack, is_awaited[i]);
+		const int is_new =
+			key.failed || !stack ? -ENOMEM : interner_add(&keys, key.data, key.size, &index);
 		if (is_new < 0)
 			return is_new;
 
