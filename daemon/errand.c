@@ -1,9 +1,6 @@
 #include "errand.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
@@ -93,20 +90,6 @@ static int helper_new(struct errand_helper **ret)
 	}
 	*ret = helper;
 	return 0;
-}
-
-static bool thread_is_blocked(pid_t tid)
-{
-	char text[128];
-
-	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", tid);
-	AUTO(fd_close) int fd = open(text, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
-	if (size <= 0)
-		return true;
-
-	text[size] = '\0';
-	return !strstr(text, ") R ");
 }
 
 /* Returns false if the helper hangs. Called and left with the mutex held. */

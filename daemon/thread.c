@@ -1,9 +1,11 @@
 #include "thread.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
@@ -32,6 +34,20 @@ int thread_start(const char *name, void *(*run)(void *), void *argument, pthread
 	if (r == 0)
 		pthread_setname_np(*ret, name);
 	return -r;
+}
+
+bool thread_is_blocked(pid_t tid)
+{
+	char text[128];
+
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", tid);
+	AUTO(fd_close) int fd = open(text, O_RDONLY | O_CLOEXEC);
+	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
+	if (size <= 0)
+		return true;
+
+	text[size] = '\0';
+	return !strstr(text, ") R ");
 }
 
 static bool set_scheduling(int niceness, uint64_t flags)

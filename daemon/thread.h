@@ -2,9 +2,14 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
+#include <sys/types.h>
 
 /* The thread has every signal blocked. `name` has at most 15 bytes. */
 int thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *ret);
+
+/* Of one of the daemon's own. False for one that is only short of CPU. */
+bool thread_is_blocked(pid_t tid);
 
 /*
  * Has the calling thread, and those that it starts, get a CPU soon after they wake. A sampler that waits

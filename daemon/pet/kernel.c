@@ -12,6 +12,12 @@
 /* No hook reports that a process has become a user's by setuid(), or has been moved to a cgroup. */
 #define JOINER_WALK_INTERVAL_NS NS_PER_SECOND
 
+enum stage {
+	STAGE_NONE,
+	STAGE_THREADS,
+	STAGE_LOCKS,
+};
+
 struct kernel_passes {
 	const struct programs *programs;
 	struct lanes lanes;
@@ -25,6 +31,11 @@ struct kernel_passes {
 	uint32_t target_threads; /* when they were last all visited */
 	int hook_fd;
 	struct switch_rate switch_rate;
+
+	/* The pass in progress, which another thread may have to finish. */
+	enum stage stage;
+	enum pass_method method;
+	struct lane_totals totals;
 };
 
 static int take_listed(void *context, void *data, size_t size)
@@ -69,7 +80,7 @@ static bool must_walk(struct kernel_passes *passes, const struct pass_request *r
 }
 
 /* Starts the list afresh: under a new epoch, no thread counts as being on it. */
-static int walk(struct kernel_passes *passes, struct lane_totals *totals, uint64_t now_ns)
+static void prepare_walk(struct kernel_passes *passes, uint64_t now_ns)
 {
 	if (passes->can_list) {
 		passes->last_epoch = passes->last_epoch % UINT32_MAX + 1;
@@ -77,7 +88,6 @@ static int walk(struct kernel_passes *passes, struct lane_totals *totals, uint64
 				 __ATOMIC_SEQ_CST);
 	}
 	passes->walked_ns = now_ns;
-	return lanes_walk(&passes->lanes, totals);
 }
 
 /* To the programs this is a pass of its own, and a census, so that they report threads that have not run. */
@@ -105,12 +115,9 @@ static void forget_locks(struct kernel_passes *passes, uint64_t sessions)
 		lock_watch_deinit(&passes->lanes.watches[slot]);
 }
 
-static void run(void *context, const struct pass_request *request, struct pass_result *result)
+static void prepare(struct kernel_passes *passes, const struct pass_request *request, uint64_t now_ns)
 {
-	struct kernel_passes *passes = context;
 	struct pass_order *order = &passes->programs->control->pass;
-	const uint64_t now_ns = clock_now_ns();
-	struct lane_totals totals = { 0 };
 
 	if (!passes->can_list && passes->list && programs_listed_fd(passes->programs) >= 0) {
 		passes->can_list = true;
@@ -129,28 +136,51 @@ static void run(void *context, const struct pass_request *request, struct pass_r
 	if (passes->can_list)
 		ring_buffer__consume(passes->list);
 
-	int r;
+	passes->method = order->list_blocked ? PASS_POLL : PASS_SWITCH_HOOK;
 	if (must_walk(passes, request, now_ns)) {
-		result->method = PASS_WALK;
-		r = walk(passes, &totals, now_ns);
-	} else {
-		result->method = order->list_blocked ? PASS_POLL : PASS_SWITCH_HOOK;
-		r = lanes_visit(&passes->lanes, passes->listed.items, passes->listed.count, &totals);
+		passes->method = PASS_WALK;
+		prepare_walk(passes, now_ns);
 	}
+	passes->totals = (struct lane_totals){ 0 };
+	passes->stage = STAGE_THREADS;
+}
+
+static void take_threads(struct kernel_passes *passes, const struct pass_request *request, uint64_t now_ns)
+{
+	const int r = passes->method == PASS_WALK ? lanes_walk(&passes->lanes, &passes->totals)
+						  : lanes_visit(&passes->lanes, passes->listed.items,
+								passes->listed.count, &passes->totals);
 
 	passes->list_complete = r == 0;
 	if (r < 0)
 		ledger_note(passes->lanes.ledger, request->due, "some threads: a pass failed (%s)",
 			    strerror(-r));
-	if (result->method != PASS_SWITCH_HOOK)
-		passes->target_threads = totals.targets;
-	result->threads = totals.captured;
-	result->unsettled = totals.unsettled;
-	result->owners = totals.owners;
+	if (passes->method != PASS_SWITCH_HOOK)
+		passes->target_threads = passes->totals.targets;
 
 	/* These two kinds of pass have just read every lock. */
+	passes->stage = STAGE_LOCKS;
 	SLOT_FOREACH(slot, request->due & ~request->fresh & ~request->census)
 		look_at_locks(passes, slot, now_ns);
+}
+
+static void run(void *context, const struct pass_request *request, struct pass_result *result)
+{
+	struct kernel_passes *passes = context;
+	const uint64_t now_ns = clock_now_ns();
+
+	if (passes->stage == STAGE_NONE)
+		prepare(passes, request, now_ns);
+	else
+		lanes_recover(&passes->lanes, &passes->totals);
+	if (passes->stage == STAGE_THREADS)
+		take_threads(passes, request, now_ns);
+
+	passes->stage = STAGE_NONE;
+	result->method = passes->method;
+	result->threads = passes->totals.captured;
+	result->unsettled = passes->totals.unsettled;
+	result->owners = passes->totals.owners;
 }
 
 static void rest(void *context)

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "keeper.h"
 #include "pet/stack_hole.h"
 #include "ring/slots.h"
 
@@ -30,14 +31,10 @@ static void job_run(void *argument)
 		job->result = bpf_prog_test_run_opts(job->program_fd, &options);
 }
 
-static void job_free(void *argument)
+static void job_close(void *argument)
 {
-	struct lane_job *job = argument;
-
-	fd_close(&job->iterator_fd);
-	free(job);
+	fd_close(&((struct lane_job *)argument)->iterator_fd);
 }
-DEFINE_AUTO(struct lane_job *, job_free)
 
 /* Winning the swap means that the program will write nothing more that counts. */
 static bool job_give_up(void *argument)
@@ -50,17 +47,7 @@ static bool job_give_up(void *argument)
 					   __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
-static const struct errand lane_errand = { job_run, job_free, job_give_up, COPY_PATIENCE_NS };
-
-static struct lane_job *job_new(const struct lanes *lanes)
-{
-	struct lane_job *job = calloc(1, sizeof(*job));
-
-	if (job)
-		*job = (struct lane_job){ .program_fd = programs_listed_fd(lanes->programs),
-					  .iterator_fd = -1 };
-	return job;
-}
+static const struct errand lane_errand = { job_run, job_close, job_give_up, COPY_PATIENCE_NS };
 
 static void set_slowness(const struct lanes *lanes, uint32_t pid, enum slowness slowness)
 {
@@ -134,7 +121,7 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 {
 	AUTO(batch_deinit) struct batch batch = { 0 };
 
-	buffer_reserve(&batch.items, lane->used_bytes / 2);
+	buffer_reserve(&batch.items, lane->used_bytes);
 	for (uint32_t offset = 0; offset < lane->used_bytes;) {
 		const struct capture *capture = (const struct capture *)(lane->data + offset);
 
@@ -153,76 +140,61 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 	inbox_submit(lanes->inbox, &batch);
 }
 
-static void blame_hang(struct lanes *lanes, const struct lane *lane)
+void lanes_recover(struct lanes *lanes, struct lane_totals *totals)
 {
+	const uint32_t index = lanes->programs->control->pass.lane;
+	const struct lane *lane = &lanes->programs->lanes[index];
 	const struct capture *unfinished = (const struct capture *)(lane->data + lane->used_bytes);
 
-	lanes->hung_pids[lane - lanes->programs->lanes] = lane->copy_pid;
+	harvest(lanes, lane, totals);
+	lanes->hung_pids[index] = lane->copy_pid;
 	set_slowness(lanes, lane->copy_pid, SLOW_SKIP);
 	ledger_note(lanes->ledger, unfinished->sessions,
 		    "some user stacks: a process's memory could not be read in time, as when it holds its "
 		    "mmap lock for long");
 }
 
-/* Returns the program's result. If the job was abandoned, `*job` becomes NULL. */
-static int run_in_lane(struct lanes *lanes, struct lane *lane, struct lane_job **job,
-		       struct lane_totals *totals)
+/* Returns the program's result. */
+static int run_job(struct lanes *lanes, struct lane_job *job, struct lane_totals *totals)
 {
-	(*job)->lane = lane;
-	int r = errand_run(&lanes->runner, &lane_errand, *job);
-
-	harvest(lanes, lane, totals);
-	if (r != -ETIMEDOUT)
-		return r ?: (*job)->result;
-
-	*job = NULL;
-	blame_hang(lanes, lane);
-	return r;
+	keeper_run(&lane_errand, job);
+	harvest(lanes, job->lane, totals);
+	return job->result;
 }
 
 /* Over every thread, unless `tid` names one. */
-static int walk_once(struct lanes *lanes, uint32_t tid, struct lane_totals *totals)
+static int walk(struct lanes *lanes, uint32_t tid, struct lane_totals *totals)
 {
-	AUTO(job_free) struct lane_job *job = job_new(lanes);
-	if (!job)
-		return -ENOMEM;
+	struct lane_job job = { .iterator_fd = tid ? programs_open_thread_walk(lanes->programs, tid)
+						   : bpf_iter_create(lanes->programs->walk_link_fd) };
+	int r = job.iterator_fd;
 
-	int r = job->iterator_fd = tid ? programs_open_thread_walk(lanes->programs, tid)
-				       : bpf_iter_create(lanes->programs->walk_link_fd);
 	if (r < 0)
 		return r;
-
-	do
-		r = run_in_lane(lanes, choose_lane(lanes), &job, totals);
-	while (r == -EAGAIN && lanes->runner.helper);
+	do {
+		job.lane = choose_lane(lanes);
+		r = run_job(lanes, &job, totals);
+	} while (r == -EAGAIN);
+	job_close(&job);
 	return r;
 }
 
 int lanes_walk(struct lanes *lanes, struct lane_totals *totals)
 {
-	int r;
-
-	/* A new iterator starts again, but passes quickly over the threads that this pass has seen. */
-	do
-		r = walk_once(lanes, 0, totals);
-	while (r == -ETIMEDOUT);
-	return r;
+	return walk(lanes, 0, totals);
 }
 
 int lanes_visit(struct lanes *lanes, const uint32_t *ids, size_t count, struct lane_totals *totals)
 {
-	for (size_t done = 0; done < count;) {
-		AUTO(job_free) struct lane_job *job = job_new(lanes);
-		if (!job)
-			return -ENOMEM;
+	struct lane_job job = { .program_fd = programs_listed_fd(lanes->programs), .iterator_fd = -1 };
 
-		struct lane *lane = choose_lane(lanes);
-		lane->id_count = (uint32_t)min_u64(count - done, LANE_IDS);
-		memcpy(lane->ids, ids + done, lane->id_count * sizeof(*ids));
-		int r = run_in_lane(lanes, lane, &job, totals);
-		if (r < 0 && r != -ETIMEDOUT)
+	for (size_t done = 0; done < count; done += job.lane->next_id) {
+		job.lane = choose_lane(lanes);
+		job.lane->id_count = (uint32_t)min_u64(count - done, LANE_IDS);
+		memcpy(job.lane->ids, ids + done, job.lane->id_count * sizeof(*ids));
+		int r = run_job(lanes, &job, totals);
+		if (r < 0)
 			return r;
-		done += lane->next_id;
 	}
 	return 0;
 }
@@ -235,7 +207,7 @@ int lanes_revisit(struct lanes *lanes, const struct lookout *lookouts, size_t co
 
 	if (programs_listed_fd(lanes->programs) < 0) {
 		for (size_t i = 0; r == 0 && i < count; i++)
-			r = walk_once(lanes, lookouts[i].tid, totals);
+			r = walk(lanes, lookouts[i].tid, totals);
 		return r;
 	}
 	for (size_t i = 0; i < count; i++)
@@ -245,6 +217,5 @@ int lanes_revisit(struct lanes *lanes, const struct lookout *lookouts, size_t co
 
 void lanes_deinit(struct lanes *lanes)
 {
-	errand_runner_deinit(&lanes->runner);
 	stack_parts_deinit(&lanes->parts);
 }

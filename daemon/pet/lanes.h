@@ -1,12 +1,11 @@
 /*
- * Runs a pass's BPF program on a helper thread, and collects what it wrote. When a copy from a target hangs,
- * the helper is left behind with its lane, the process is marked as slow, and the pass goes on in another
- * lane. Only the PET thread uses it.
+ * Runs a pass's BPF program, and collects what it wrote. When a copy from a target hangs, the thread is left
+ * behind with its lane. Its successor marks the process as slow, and goes on in another lane. Only the PET
+ * thread uses it.
  */
 #pragma once
 
 #include "bpf/programs.h"
-#include "errand.h"
 #include "pet/lock_watch.h"
 #include "pet/stack_parts.h"
 #include "ring/inbox.h"
@@ -15,7 +14,6 @@ struct lanes {
 	const struct programs *programs;
 	struct inbox *inbox;
 	struct ledger *ledger;
-	struct errand_runner runner;
 	struct stack_parts parts;
 	struct lock_watch watches[SESSION_SLOTS];
 	uint32_t hung_pids[LANES];
@@ -31,6 +29,9 @@ struct lane_totals {
 };
 
 void lanes_deinit(struct lanes *lanes);
+
+/* Collects what a thread that hung had got. Repeating its call then passes over the threads it has seen. */
+void lanes_recover(struct lanes *lanes, struct lane_totals *totals);
 
 /* Visits every task of the PID namespace, as the control block's pass order says. */
 int lanes_walk(struct lanes *lanes, struct lane_totals *totals);

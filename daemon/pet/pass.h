@@ -14,10 +14,10 @@ enum pass_method {
 
 /* Masks of sessions. */
 struct pass_request {
-	uint64_t due;       /* capture the threads that have changed since these last heard of them */
-	uint64_t fresh;     /* of those: capture every thread, with its stacks */
-	uint64_t census;    /* of those: capture the unchanged threads too, as CAPTURE_SAME_STACK */
-	uint64_t period_ns; /* the shortest of any subscriber */
+	uint64_t due;        /* capture the threads that have changed since these last heard of them */
+	uint64_t fresh;      /* of those: capture every thread, with its stacks */
+	uint64_t census;     /* of those: capture the unchanged threads too, as CAPTURE_SAME_STACK */
+	uint64_t period_ns;  /* the shortest of any subscriber */
 	uint64_t overdue_ns; /* a thread that is seen after this is seen late */
 };
 
@@ -42,7 +42,10 @@ struct pass_result {
 	struct pass_owners owners;
 };
 
-/* A way to take passes. It submits its captures to the inbox before `run` returns. */
+/*
+ * A way to take passes. It submits its captures to the inbox before `run` returns. `run` may use
+ * keeper_run(), and after a hang is called again with the same request, to finish the pass.
+ */
 struct pass_taker {
 	void (*run)(void *context, const struct pass_request *request, struct pass_result *result);
 	/* The last subscriber has left. May be NULL. */

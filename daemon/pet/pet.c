@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "keeper.h"
 #include "pet/schedule.h"
 #include "pulse.h"
 #include "ring/slots.h"
@@ -17,11 +18,23 @@ struct subscriber {
 	struct pet_status status;
 };
 
+/* What one turn of the thread is to do. */
+struct turn {
+	struct pass_request request;
+	uint64_t timed;
+	uint64_t asking;
+	uint64_t leaving;
+	uint64_t tickets[SESSION_SLOTS];
+	uint64_t start_ns; /* 0 unless it is being taken */
+	uint64_t wake_ns;  /* if there is nothing */
+};
+
 struct pet {
 	struct pass_taker taker;
 	struct inbox *inbox;
 	int bell_fd;
-	pthread_t thread;
+	struct keeper *keeper;
+	struct turn turn;
 	struct random random;
 	uint64_t held_ns; /* what the last pass left the inbox held at, or 0 */
 
@@ -31,16 +44,6 @@ struct pet {
 	uint64_t subscribed;
 	uint64_t rested_ns; /* no timed pass starts before this */
 	struct subscriber subscribers[SESSION_SLOTS];
-};
-
-/* What one turn of the thread is to do. */
-struct turn {
-	struct pass_request request;
-	uint64_t timed;
-	uint64_t asking;
-	uint64_t leaving;
-	uint64_t tickets[SESSION_SLOTS];
-	uint64_t wake_ns; /* if there is nothing */
 };
 
 static void take_wishes(struct subscriber *subscriber, uint32_t slot, struct turn *turn)
@@ -128,15 +131,15 @@ static void record_pass(struct pet *pet, const struct turn *turn, const struct p
 		pet->rested_ns = end_ns + SCHEDULE_MIN_REST_NS;
 }
 
-/* Called and left with the mutex held. */
-static void take_turn(struct pet *pet, const struct turn *turn)
+/* Called and left with the mutex held. If the thread hangs in the pass, its successor calls this again. */
+static void take_turn(struct pet *pet, struct turn *turn)
 {
+	const uint64_t start_ns = turn->start_ns = turn->start_ns ?: clock_now_ns();
 	const bool last = pet->subscribed == turn->leaving;
 	const uint32_t holder = slot_next(turn->request.due ?: turn->leaving, 0);
 	struct pass_result result = { 0 };
 
 	pthread_mutex_unlock(&pet->mutex);
-	const uint64_t start_ns = clock_now_ns();
 	if (turn->request.due) {
 		inbox_hold(pet->inbox, holder, pet->held_ns ?: start_ns);
 		pet->taker.run(pet->taker.context, &turn->request, &result);
@@ -149,6 +152,7 @@ static void take_turn(struct pet *pet, const struct turn *turn)
 		pet->taker.rest(pet->taker.context);
 	pthread_mutex_lock(&pet->mutex);
 
+	turn->start_ns = 0;
 	record_pass(pet, turn, &result, start_ns, end_ns);
 	pet->subscribed &= ~turn->leaving;
 	SLOT_FOREACH(slot, turn->asking)
@@ -157,10 +161,10 @@ static void take_turn(struct pet *pet, const struct turn *turn)
 		bell_ring(pet->bell_fd);
 }
 
-static void *pet_main(void *argument)
+static void pet_main(void *argument)
 {
 	struct pet *pet = argument;
-	struct turn turn;
+	struct turn *turn = &pet->turn;
 
 	pulse_adopt(PULSE_PET);
 	thread_make_prompt();
@@ -169,19 +173,19 @@ static void *pet_main(void *argument)
 
 	pthread_mutex_lock(&pet->mutex);
 	while (!pet->quitting) {
-		plan_turn(pet, &turn);
+		if (!turn->start_ns)
+			plan_turn(pet, turn);
 
-		const struct timespec wake = clock_timespec(turn.wake_ns);
-		pulse_rest(turn.request.due || turn.asking ? clock_now_ns() : turn.wake_ns);
-		if (turn.request.due || turn.asking)
-			take_turn(pet, &turn);
-		else if (turn.wake_ns == UINT64_MAX)
+		const struct timespec wake = clock_timespec(turn->wake_ns);
+		pulse_rest(turn->request.due || turn->asking ? clock_now_ns() : turn->wake_ns);
+		if (turn->request.due || turn->asking)
+			take_turn(pet, turn);
+		else if (turn->wake_ns == UINT64_MAX)
 			pthread_cond_wait(&pet->changed, &pet->mutex);
 		else
 			pthread_cond_clockwait(&pet->changed, &pet->mutex, CLOCK_MONOTONIC, &wake);
 	}
 	pthread_mutex_unlock(&pet->mutex);
-	return NULL;
 }
 
 int pet_new(struct pass_taker taker, struct inbox *inbox, int bell_fd, struct pet **ret)
@@ -196,7 +200,7 @@ int pet_new(struct pass_taker taker, struct inbox *inbox, int bell_fd, struct pe
 	pet->random.state = clock_now_ns();
 	pthread_mutex_init(&pet->mutex, NULL);
 	pthread_cond_init(&pet->changed, NULL);
-	int r = thread_start("perfmond-pet", pet_main, pet, &pet->thread);
+	int r = keeper_new("perfmond-pet", pet_main, pet, &pet->keeper);
 	if (r < 0)
 		return r;
 
@@ -218,7 +222,7 @@ void pet_free(struct pet *pet)
 	pthread_mutex_lock(&pet->mutex);
 	pet->quitting = true;
 	unlock_and_wake(pet);
-	pthread_join(pet->thread, NULL);
+	keeper_free(pet->keeper);
 	pthread_cond_destroy(&pet->changed);
 	pthread_mutex_destroy(&pet->mutex);
 	free(pet);

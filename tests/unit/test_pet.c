@@ -11,7 +11,7 @@
 #include "base/arithmetic.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
-#include "errand.h"
+#include "keeper.h"
 #include "pet/access.h"
 #include "pet/cost.h"
 #include "pet/schedule.h"
@@ -201,6 +201,47 @@ static void test_a_helper_that_hangs_is_replaced_and_a_busy_one_is_waited_for(vo
 	errand_runner_deinit(&runner);
 }
 
+struct kept_work {
+	struct gate gate;
+	int starts;
+	bool has_spun;
+	bool has_outlived_hang;
+};
+
+static void hang_once_then_spin(void *argument)
+{
+	static const struct errand hanging = { .run = wait_at_gate,
+					       .discard = leave_gate,
+					       .patience_ns = NS_PER_MS };
+	static const struct errand busy = { .run = spin_for_long, .patience_ns = 10 * NS_PER_MS };
+	struct kept_work *work = argument;
+
+	if (work->starts++ == 0) {
+		keeper_run(&hanging, &work->gate);
+		work->has_outlived_hang = true;
+	}
+	keeper_run(&busy, &work->has_spun);
+}
+
+static void test_a_kept_thread_is_replaced_only_when_it_hangs(void **state)
+{
+	static struct kept_work work;
+	struct keeper *keeper = NULL;
+
+	(void)state;
+	sem_init(&work.gate.open, 0, 0);
+	sem_init(&work.gate.discarded, 0, 0);
+	assert_int_equal(keeper_new("kept", hang_once_then_spin, &work, &keeper), 0);
+	keeper_free(keeper);
+	assert_int_equal(work.starts, 2);
+	assert_true(work.has_spun);
+
+	assert_int_equal(sem_trywait(&work.gate.discarded), -1);
+	sem_post(&work.gate.open);
+	assert_int_equal(sem_wait(&work.gate.discarded), 0);
+	assert_false(work.has_outlived_hang);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -211,6 +252,7 @@ int main(void)
 		cmocka_unit_test(test_access),
 		cmocka_unit_test(test_a_capture_comes_back_whole_from_its_hole),
 		cmocka_unit_test(test_a_helper_that_hangs_is_replaced_and_a_busy_one_is_waited_for),
+		cmocka_unit_test(test_a_kept_thread_is_replaced_only_when_it_hangs),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
