@@ -38,12 +38,11 @@ def measure_to_report(case):
         case.start_daemon()
         start_up = Cost.read(case)
         run, cost = run_client(case, "record", "--cpu", "-F", FREQUENCY, "-o", path, "-p", pid, "-d", f"{seconds}s")
-        cost.daemon += start_up.daemon
         cost.clients += run_timed(case, *case.client_command("report", path)).cpu_ns
         check_whole(case, case.load(path), "main")
         case.daemon.stop()
         case.usage = Usage(seconds, "s", cost.total, run.peak_bytes)
-        return cost, path.stat().st_size
+        return cost, start_up.daemon, path.stat().st_size
 
     def perf():
         path = case.new_path(".data")
@@ -54,12 +53,15 @@ def measure_to_report(case):
         path.unlink()
         return record.cpu_ns + report.cpu_ns, size
 
-    (costs, sizes), (perf_ns, perf_sizes) = (zip(*side) for side in case.alternate(ours, perf, rounds=1))
+    rounds = case.alternate(ours, perf, rounds=1)
+    (costs, start_ups_ns, sizes), (perf_ns, perf_sizes) = (zip(*side) for side in rounds)
     our_ns = [cost.total for cost in costs]
-    cpu, size = Spread.of_ratios(perf_ns, our_ns), Spread.of_ratios(perf_sizes, sizes)
+    cold_ns = [sum(parts) for parts in zip(our_ns, start_ups_ns)]
+    cpu, size = Spread.of_ratios(perf_ns, cold_ns), Spread.of_ratios(perf_sizes, sizes)
     return [
-        Row(f"perf's CPU / ours, {seconds} s", milliseconds(our_ns), milliseconds(perf_ns), f"{cpu:.1f}",
+        Row(f"perf's CPU / ours, {seconds} s", milliseconds(cold_ns), milliseconds(perf_ns), f"{cpu:.1f}",
             f">= {CPU_TARGET}", cpu.median >= CPU_TARGET),
+        Row("  without the daemon's own start", milliseconds(our_ns), ratio=f"{Spread.of_ratios(perf_ns, our_ns):.1f}"),
         Cost.median(costs).row("ms", 1e6),
         Row("perf's file / ours", f"{sizes[0] >> 10} KiB", f"{perf_sizes[0] / MIB:.0f} MiB", f"{size:.0f}",
             f">= {FILE_TARGET}", size.median >= FILE_TARGET),

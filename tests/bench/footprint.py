@@ -1,6 +1,8 @@
 """Memory, idle and with 10,000 threads, and what an idle daemon still does."""
 
+import re
 import time
+from pathlib import Path
 
 from harness import wait_until
 from harness.process import thread_status
@@ -21,8 +23,15 @@ def bpf_bytes(pid):
                 for fields in descriptor_fields(pid) if "memlock" in fields}.values())
 
 
+def mapped_bpf_bytes(pid):
+    """The part of that which is in the daemon's resident memory as well."""
+    sizes = re.findall(r"anon_inode:bpf-map\n(?:.*\n)*?Rss: +(\d+) kB", Path(f"/proc/{pid}/smaps").read_text())
+    return sum(map(int, sizes)) << 10
+
+
 def memory_rows(case, what, field, target_mib, clients=()):
     parts = [status_bytes(pids, field) for pids in ([case.daemon.pid], case.daemon.workers(), clients)]
+    parts[0] -= mapped_bpf_bytes(case.daemon.pid)
     parts.append(bpf_bytes(case.daemon.pid))
     return [Row(what, f"{sum(parts) / MIB:.1f} MiB", target=f"<= {target_mib} MiB", met=sum(parts) <= target_mib * MIB),
             Cost(*parts).row("MiB", MIB)]

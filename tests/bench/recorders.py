@@ -24,9 +24,13 @@ class Ours:
 
     def __exit__(self, failure, *_):
         if not failure:
-            self.client.send_signal(signal.SIGINT)
-            self.case.assertEqual(self.client.wait(), 0, self.client.log)
+            self.stop()
             self.profile = self.case.load(self.path)
+
+    def stop(self):
+        if self.client.alive:
+            self.client.send_signal(signal.SIGINT)
+        self.case.assertEqual(self.client.wait(), 0, self.client.log)
 
     def _sessions(self):
         return self.case.daemon.call("ListSessions")["sessions"]

@@ -1,8 +1,12 @@
 """One look at every thread, from a warm daemon: a recording's first pass, and `stacks` against eu-stack."""
 
 import re
+import time
 
-from measuring import Cost, Row, Spread, Usage, check_whole, count_bpf_time, milliseconds, run_client, run_timed
+from harness import wait_until
+from measuring import (Cost, Row, Spread, Usage, check_whole, count_bpf_time, cpu_ns, daemon_pids, milliseconds,
+                       run_client, run_timed, status_bytes)
+from recorders import Ours
 
 FIRST_PASS_TARGET_US = 10
 STACKS_TARGET = 30
@@ -17,24 +21,36 @@ def start(case, usual_threads):
     return pid, threads
 
 
+def rests(recorder):
+    """Whether the client gets nothing to do for longer than the time between two chunks."""
+    before = cpu_ns([recorder.pid])
+    time.sleep(0.4)
+    return cpu_ns([recorder.pid]) - before < 1e6
+
+
 def measure_first_pass(case):
     pid, threads = start(case, 10000)
 
     def record():
-        path = case.new_path(".perfmon")
-        run, cost = run_client(case, "record", "-o", path, "-p", pid, "-d", "1ms")
-        profile = case.load(path)
-        case.assertEqual(len(profile.threads), threads + 1)
-        check_whole(case, profile, "stay_idle")
-        return run, cost
+        before = Cost.read(case)
+        with Ours(case, "-F", 1, "-p", pid) as recorder:
+            wait_until(lambda: rests(recorder), "the first chunk to be written")
+            first = Cost.read(case, [recorder]) - before
+            peak_bytes = status_bytes([*daemon_pids(case), recorder.pid], "VmHWM")
+            recorder.stop()
+            whole = Cost.read(case) - before
+        case.assertEqual(len(recorder.profile.threads), threads + 1)
+        check_whole(case, recorder.profile, "stay_idle")
+        return first, whole, peak_bytes
 
-    runs, costs = zip(*case.alternate(record)[0])
+    costs, wholes, peaks = zip(*case.alternate(record)[0])
     each_us, cost = Spread(cost.total / threads / 1e3 for cost in costs), Cost.median(costs)
-    case.usage = Usage(threads, "threads", cost.total, runs[0].peak_bytes)
+    case.usage = Usage(threads, "threads", cost.total, peaks[0])
     return [
         Row(f"CPU a thread, of {threads}", f"{each_us:.1f} us", target=f"<= {FIRST_PASS_TARGET_US} us",
             met=each_us.median <= FIRST_PASS_TARGET_US),
         (cost / threads).row("us", 1e3),
+        Row("  with the last pass and the report", f"{Spread(cost.total / threads / 1e3 for cost in wholes):.1f} us"),
     ]
 
 
