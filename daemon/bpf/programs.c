@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/vector.h"
+#include "bpf/kernel_types.h"
 
 extern const char sampler_bpf_object[];
 extern const size_t sampler_bpf_object_size;
@@ -73,9 +74,25 @@ static int prepare_maps(const struct programs *programs, struct bpf_object *obje
 	return r;
 }
 
-static int load(struct programs *programs, const char *image, size_t size, struct bpf_object **ret)
+/* Returns a descriptor for load(). */
+static int extract_types(const char *image, size_t size)
 {
 	struct bpf_object *object = bpf_object__open_mem(image, size, NULL);
+	const int fd = object && bpf_object__btf(object) ? kernel_types_extract(bpf_object__btf(object)) : -1;
+
+	bpf_object__close(object);
+	return fd;
+}
+
+/* With a negative `types_fd`, libbpf searches all of the kernel's. */
+static int load(struct programs *programs, const char *image, size_t size, int types_fd,
+		struct bpf_object **ret)
+{
+	char types_path[32];
+
+	snprintf(types_path, sizeof(types_path), "/proc/self/fd/%d", types_fd);
+	LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = types_fd < 0 ? NULL : types_path);
+	struct bpf_object *object = bpf_object__open_mem(image, size, &options);
 	if (!object)
 		return negative_errno();
 
@@ -103,7 +120,8 @@ static int load(struct programs *programs, const char *image, size_t size, struc
 void programs_load_listed(struct programs *programs)
 {
 	if (!programs->tried_listed)
-		load(programs, listed_bpf_object, listed_bpf_object_size, &programs->listed);
+		load(programs, listed_bpf_object, listed_bpf_object_size, programs->types_fd,
+		     &programs->listed);
 	programs->tried_listed = true;
 }
 
@@ -111,7 +129,7 @@ int programs_load_events(struct programs *programs)
 {
 	return programs->events
 		       ? 0
-		       : load(programs, events_bpf_object, events_bpf_object_size, &programs->events);
+		       : load(programs, events_bpf_object, events_bpf_object_size, -1, &programs->events);
 }
 
 static void *map_shared(int fd, size_t bytes)
@@ -123,7 +141,10 @@ static void *map_shared(int fd, size_t bytes)
 
 static int set_up(struct programs *programs)
 {
-	int r = load(programs, sampler_bpf_object, sampler_bpf_object_size, &programs->sampler);
+	programs->types_fd = extract_types(sampler_bpf_object, sampler_bpf_object_size);
+
+	int r = load(programs, sampler_bpf_object, sampler_bpf_object_size, programs->types_fd,
+		     &programs->sampler);
 	if (r < 0)
 		return r;
 
@@ -151,7 +172,7 @@ int programs_new(struct programs **ret, struct error *error)
 	if (!programs)
 		return error_set(error, -ENOMEM, NULL, NULL, "out of memory");
 
-	programs->walk_link_fd = -1;
+	programs->walk_link_fd = programs->types_fd = -1;
 	memset(programs->program_fds, -1, sizeof(programs->program_fds));
 	memset(programs->map_fds, -1, sizeof(programs->map_fds));
 	libbpf_set_print(print_libbpf);
@@ -177,6 +198,7 @@ void programs_free(struct programs *programs)
 		return;
 
 	fd_close(&programs->walk_link_fd);
+	fd_close(&programs->types_fd);
 	if (programs->control)
 		munmap(programs->control, sizeof(struct control));
 	if (programs->lanes)

@@ -52,6 +52,8 @@ struct programs {
 	struct control *control;
 	struct lane *lanes;
 	int walk_link_fd;
+	int types_fd; /* those that `sampler` reads, which include all of `listed`; negative if none were made
+		       */
 };
 
 /* On failure, the error's cause says why this machine or this user cannot have BPF. */
