@@ -146,8 +146,10 @@ int profiler_read_recording(const struct parameters *parameters, const struct pe
 int profiler_read_snapshot(const struct parameters *parameters, const struct peer *peer,
 			   struct sources *sources, struct session_settings *ret, struct error *error)
 {
-	const struct session_settings settings = { .kind = OUTPUT_STACKS, .period_ns = SNAPSHOT_PERIOD_NS };
+	struct session_settings settings = { .kind = OUTPUT_STACKS, .period_ns = SNAPSHOT_PERIOD_NS };
 
 	(void)sources;
+	if (parameters_bool(parameters, "shareFrames", &settings.shares_frames, error) < 0)
+		return -EINVAL;
 	return read_common(parameters, peer, settings, ret, error);
 }

@@ -8,7 +8,7 @@
 #define PROFILER_RECORDING_PARAMETERS                                                                  \
 	"target", "kind", "frequency", "periodNs", "durationSeconds", "contents", "suspend", "events", \
 		"periodCount", "buffer", "spe"
-#define PROFILER_SNAPSHOT_PARAMETERS "target", "contents", "suspend"
+#define PROFILER_SNAPSHOT_PARAMETERS "target", "contents", "suspend", "shareFrames"
 
 /* On success the caller owns the settings. */
 int profiler_read_recording(const struct parameters *parameters, const struct peer *peer,

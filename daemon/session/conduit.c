@@ -29,9 +29,10 @@ static int send_begin(struct conduit *conduit)
 		.contents = (contents.kernel_stack ? CONTENT_KERNEL_STACK : 0U) |
 			    (contents.user_stack ? CONTENT_USER_STACK : 0U),
 		.start_ns = conduit->start_ns,
-		.spe_flags = (conduit->settings->is_history ? BEGIN_HISTORY : 0U) |
-			     (conduit->settings->viewer.privileged ? BEGIN_PRIVILEGED : 0U) |
-			     (conduit->settings->spe.keep_records ? BEGIN_KEEP_RECORDS : 0U),
+		.flags = (conduit->settings->is_history ? BEGIN_HISTORY : 0U) |
+			 (conduit->settings->shares_frames ? BEGIN_SHARE_FRAMES : 0U) |
+			 (conduit->settings->viewer.privileged ? BEGIN_PRIVILEGED : 0U) |
+			 (conduit->settings->spe.keep_records ? BEGIN_KEEP_RECORDS : 0U),
 		.midr = conduit->settings->spe.plan.midr,
 		.tables = conduit->tables,
 		.resume_ns = conduit->failures ? max_u64(conduit->flushed_ns, conduit->start_ns) : 0,

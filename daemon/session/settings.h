@@ -34,6 +34,7 @@ struct session_settings {
 	uint64_t period_ns;
 	uint64_t duration_ns; /* 0: no limit */
 	bool suspend;
+	bool shares_frames;       /* OUTPUT_STACKS */
 	bool is_history;          /* its chunks come once a second, and say whose each thread was */
 	bool kernel_withheld;     /* it asked for kernel frames, which the configuration denies */
 	struct event_list events; /* OUTPUT_EVENT */

@@ -24,6 +24,7 @@ struct collector {
 	struct waits waits;
 	struct timeline timeline;
 	bool is_history;
+	bool shares_frames;
 	struct stamps stamps;
 	struct spe_intake *spe; /* OUTPUT_SPE */
 };
@@ -55,7 +56,8 @@ int collector_new(const struct message_begin *begin, struct cursor *open_threads
 
 	collector->session_id = begin->session_id;
 	collector->kind = begin->kind;
-	collector->is_history = begin->spe_flags & BEGIN_HISTORY;
+	collector->is_history = begin->flags & BEGIN_HISTORY;
+	collector->shares_frames = begin->flags & BEGIN_SHARE_FRAMES;
 	collector->contents = begin->contents & (CONTENT_KERNEL_STACK | CONTENT_USER_STACK);
 	collector->tree = (struct call_tree){ .rows = &collector->rows, .first = begin->tables };
 	roster_init(&collector->roster, &collector->rows, &begin->tables);
@@ -253,7 +255,7 @@ int collector_flush(struct collector *collector, const struct message_flush *flu
 	const size_t text_start = output->size;
 	timeline_settle(&collector->timeline);
 	if (collector->kind == OUTPUT_STACKS)
-		snapshot_write(&collector->waits, &collector->counts, output);
+		snapshot_write(&collector->waits, collector->shares_frames, &collector->counts, output);
 	else
 		rows_flush(&collector->rows, output);
 	if (collector->spe && spe_intake_flush(collector->spe, head.last, output) < 0)

@@ -172,7 +172,8 @@ struct table_sizes {
 enum begin_flag {
 	BEGIN_PRIVILEGED = 1 << 0, /* its client may see every address */
 	BEGIN_KEEP_RECORDS = 1 << 1,
-	BEGIN_HISTORY = 1 << 7, /* its chunks have the table of worker/stamps.h */
+	BEGIN_SHARE_FRAMES = 1 << 2,
+	BEGIN_HISTORY = 1 << 3, /* its chunks have the table of worker/stamps.h */
 };
 
 /* Once a session has kept this many single SPE records, later chunks hold only their sums. */
@@ -194,8 +195,8 @@ struct message_begin {
 	struct table_sizes tables;
 	uint64_t resume_ns;
 	uint32_t open_thread_count;
-	uint32_t spe_flags; /* enum begin_flag */
-	uint64_t midr;      /* OUTPUT_SPE */
+	uint32_t flags; /* enum begin_flag */
+	uint64_t midr;  /* OUTPUT_SPE */
 };
 
 /*

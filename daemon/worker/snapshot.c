@@ -113,33 +113,68 @@ static void write_wait(const struct roster_thread *thread, const struct waits *w
 	buffer_append_text(output, "}");
 }
 
-/* `written` says where in the output each stack already stands: its offset, shifted by 32, and its size. */
-static void write_stack(int32_t node, const struct waits *waits, struct id_map *written,
-			struct buffer *output)
+/* Where a stack already stands in the output. */
+struct written_stack {
+	size_t offset;
+	size_t size;
+	size_t thread_index;
+	bool is_whole;
+};
+
+struct written {
+	bool shares_frames;
+	size_t thread_count;
+	struct id_map by_node; /* an index of `stacks`, plus one */
+	VECTOR(struct written_stack) stacks;
+};
+
+static void written_deinit(struct written *written)
 {
-	struct id_map_entry *entry = id_map_ensure(written, (uint32_t)node);
+	id_map_deinit(&written->by_node);
+	VECTOR_DEINIT(&written->stacks);
+}
+DEFINE_AUTO_VALUE(struct written, written_deinit)
+
+static struct written_stack write_frames(int32_t node, const struct waits *waits, struct buffer *output)
+{
 	const size_t start = output->size;
 
-	if (entry && entry->number) {
-		if (buffer_reserve(output, (uint32_t)entry->number))
-			buffer_append(output, output->data + (entry->number >> 32), (uint32_t)entry->number);
-		return;
-	}
-
-	buffer_append_text(output, ",\"frames\":[");
 	while (node >= 0 && output->size < SNAPSHOT_MAX_BYTES) {
 		struct call_tree_frame frame;
 
 		node = call_tree_get(waits->tree, node, &frame);
 		write_frame(&frame, output);
 	}
-	buffer_append_text(output, node == STACK_EMPTY ? "],\"truncated\":false" : "],\"truncated\":true");
-	if (entry)
-		entry->number = (uint64_t)start << 32 | (output->size - start);
+	return (struct written_stack){ .offset = start,
+				       .size = output->size - start,
+				       .is_whole = node == STACK_EMPTY };
+}
+
+static void write_stack(int32_t node, const struct waits *waits, struct written *written,
+			struct buffer *output)
+{
+	struct id_map_entry *entry = id_map_ensure(&written->by_node, (uint32_t)node);
+	const bool is_repeat = entry && entry->number;
+	struct written_stack stack;
+
+	buffer_append_text(output, ",\"frames\":[");
+	if (is_repeat) {
+		stack = written->stacks.items[entry->number - 1];
+		if (!written->shares_frames && buffer_reserve(output, stack.size))
+			buffer_append(output, output->data + stack.offset, stack.size);
+	} else {
+		stack = write_frames(node, waits, output);
+		stack.thread_index = written->thread_count;
+		if (entry && VECTOR_PUSH(&written->stacks, stack) == 0)
+			entry->number = written->stacks.count;
+	}
+	buffer_append_text(output, stack.is_whole ? "],\"truncated\":false" : "],\"truncated\":true");
+	if (is_repeat && written->shares_frames)
+		emit_integer_member(output, "framesOf", (int64_t)stack.thread_index);
 }
 
 static void write_thread(const struct roster_thread *thread, const struct waits *waits,
-			 struct id_map *written, struct buffer *output)
+			 struct written *written, struct buffer *output)
 {
 	const struct place *place = &thread->place;
 
@@ -155,6 +190,7 @@ static void write_thread(const struct roster_thread *thread, const struct waits 
 	if (state_names[place->state].wait)
 		write_wait(thread, waits, output);
 	buffer_append_text(output, "}");
+	written->thread_count++;
 }
 
 static void write_process(const struct roster_process *process, struct buffer *output)
@@ -178,9 +214,10 @@ static int compare_threads(const void *left, const void *right)
 	return order != 0 ? order : compare_u64(a->tid, b->tid);
 }
 
-void snapshot_write(const struct waits *waits, struct output_counts *counts, struct buffer *output)
+void snapshot_write(const struct waits *waits, bool shares_frames, struct output_counts *counts,
+		    struct buffer *output)
 {
-	AUTO(id_map_deinit) struct id_map written = { 0 };
+	AUTO(written_deinit) struct written written = { .shares_frames = shares_frames };
 	VECTOR(const struct roster_thread *) threads = { 0 };
 
 	ID_MAP_FOREACH(process_entry, &waits->roster->processes) {

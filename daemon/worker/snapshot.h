@@ -11,4 +11,5 @@ void snapshot_add(struct waits *waits, struct roster_thread *thread, const struc
 		  int32_t stack);
 
 /* Appends an object with the live threads of its roster, by pid and tid, and their deadlocks. */
-void snapshot_write(const struct waits *waits, struct output_counts *counts, struct buffer *output);
+void snapshot_write(const struct waits *waits, bool shares_frames, struct output_counts *counts,
+		    struct buffer *output);

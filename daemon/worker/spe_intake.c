@@ -22,7 +22,7 @@ int spe_intake_new(const struct message_begin *begin, struct call_tree *tree, st
 		   struct spe_intake **ret)
 {
 	const struct spe_tally_config config = { .midr = begin->midr,
-						 .keep_records = begin->spe_flags & BEGIN_KEEP_RECORDS };
+						 .keep_records = begin->flags & BEGIN_KEEP_RECORDS };
 	AUTO(free) struct spe_intake *intake = calloc(1, sizeof(*intake));
 	if (!intake)
 		return -ENOMEM;
@@ -31,7 +31,7 @@ int spe_intake_new(const struct message_begin *begin, struct call_tree *tree, st
 				       .counts = counts,
 				       .start_ns = begin->start_ns,
 				       .config = config,
-				       .privileged = begin->spe_flags & BEGIN_PRIVILEGED };
+				       .privileged = begin->flags & BEGIN_PRIVILEGED };
 	int r = spe_tally_new(&config, &intake->tally);
 	if (r == 0)
 		*ret = MOVE(intake);

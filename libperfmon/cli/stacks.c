@@ -82,6 +82,7 @@ static int run(struct invocation *invocation)
 
 	if (link_open(&link, invocation) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
+	target.options.flags |= PERFMON_SESSION_SHARE_FRAMES;
 	if (perfmon_client_stacks(link.client, &target.options, &reply, &error) < 0)
 		return cli_fail_in_library(error);
 	if (target.asks_jvms && ask_jvms(reply) &&

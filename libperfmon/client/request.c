@@ -43,7 +43,7 @@ static int check(const struct perfmon_session_options *options, struct perfmon_s
 	if (ret->when_full > PERFMON_FULL_OVERWRITE || ret->kind >= ARRAY_LENGTH(kind_names) ||
 	    ret->contents >> ARRAY_LENGTH(content_names) || ret->spe_flags >= 2 * PERFMON_SPE_KEEP_RECORDS ||
 	    ret->flags & ~(uint32_t)(PERFMON_SESSION_SUSPEND | PERFMON_SESSION_HISTORY |
-				     PERFMON_SESSION_AFTER_EXEC))
+				     PERFMON_SESSION_AFTER_EXEC | PERFMON_SESSION_SHARE_FRAMES))
 		return failure_set(error, -EINVAL, CLIENT_ERROR_ARGUMENT, "use a newer libperfmon",
 				   "the options hold an unknown kind, content or flag");
 	return 0;
@@ -131,8 +131,12 @@ int request_stacks(const struct perfmon_session_options *options, json_t **ret, 
 	if (r < 0)
 		return r;
 
-	*ret = make_common(&settings);
-	return *ret ? 0 : failure_no_memory(error);
+	AUTO(json_decref) json_t *request = make_common(&settings);
+	if (!request || ((settings.flags & PERFMON_SESSION_SHARE_FRAMES) &&
+			 json_object_set(request, "shareFrames", json_true()) < 0))
+		return failure_no_memory(error);
+	*ret = MOVE(request);
+	return 0;
 }
 
 int request_record(const struct perfmon_session_options *options, json_t **ret, struct perfmon_error **error)

@@ -57,6 +57,8 @@ static json_t *build_plain(struct json_slice text, uint32_t depth)
 		return json_integer(number);
 	if (json_slice_equals(text, "true") || json_slice_equals(text, "false"))
 		return json_boolean(text.at[0] == 't');
+	if (json_slice_equals(text, "[]"))
+		return json_array();
 	return depth < MAX_PLAIN_DEPTH && json_scan_object(text, &scan) == 0 ? build_object(scan, depth)
 									     : NULL;
 }

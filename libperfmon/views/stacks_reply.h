@@ -1,4 +1,4 @@
-/* Parses the reply of Stacks. Many threads have the same frames, which are parsed once and then shared. */
+/* Parses the reply of Stacks. A thread that refers to another's frames is given that very list. */
 #pragma once
 
 #include "base/json.h"

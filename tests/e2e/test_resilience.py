@@ -93,6 +93,21 @@ class Overload(KnownAnswers):
 
 
 class Crowds(KnownAnswers):
+    def test_shared_frames_are_spelt_out_once_and_say_the_same(self):
+        self.start_daemon()
+        pid = self.start_workload("crowd", 50).pid
+        wait_until(lambda: all(row["State"][0] == "S" for row in thread_status(pid).values()), "the threads to rest")
+        plain, shared = (self.daemon.call("Stacks", target={"pids": [pid]}, shareFrames=share)["threads"]
+                         for share in (False, True))
+        self.assertFalse([row for row in plain if "framesOf" in row])
+        self.assertEqual(sum(bool(row["frames"]) for row in shared), 2)
+        expected = [(row["frames"], row["truncated"]) for row in plain]
+        self.assertEqual([(shared[row.get("framesOf", index)]["frames"], row["truncated"])
+                          for index, row in enumerate(shared)], expected)
+        printed = self.stacks("-p", pid)["threads"]
+        self.assertEqual([(row["frames"], row["truncated"]) for row in printed], expected)
+        self.assertFalse([row for row in printed if "framesOf" in row])
+
     def test_thousands_of_threads(self):
         self.start_daemon()
         workload = self.start_workload("crowd", 5000, 10)

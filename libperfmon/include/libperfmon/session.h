@@ -40,6 +40,9 @@ enum perfmon_session_flags {
 	PERFMON_SESSION_SUSPEND = 1 << 0,
 	/* Leave each process out until its next exec. */
 	PERFMON_SESSION_AFTER_EXEC = 1 << 1,
+	/* For perfmon_client_stacks(): a thread with an earlier one's frames has only its index, "framesOf".
+	 */
+	PERFMON_SESSION_SHARE_FRAMES = 1 << 2,
 	/*
 	 * Look back: the chunks are the last `duration_ns` (default: 30 s) of the daemon's history. Of the
 	 * other options only the target counts, and such a session cannot be steered.
