@@ -55,21 +55,13 @@ static const char *prefix_of(enum log_level level)
 	return level == LOG_LEVEL_WARNING ? "perfmond: warning: " : "perfmond: ";
 }
 
-/* C0 and C1 controls, and the marks that break or reorder a line. */
-static bool is_harmful(uint32_t code_point)
-{
-	return code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0) ||
-	       (code_point >= 0x2028 && code_point <= 0x202e) ||
-	       (code_point >= 0x2066 && code_point <= 0x2069);
-}
-
 char *log_escape(const char *text, char output[LOG_ESCAPED_BYTES])
 {
 	for (size_t left = strnlen(text, LOG_MAX_TEXT_BYTES); left > 0;) {
 		uint32_t code_point = 0;
 		size_t length = utf8_decode(text, left, &code_point);
 
-		if (length > 0 && !is_harmful(code_point)) {
+		if (length > 0 && !utf8_is_harmful(code_point)) {
 			output = mempcpy(output, text, length);
 		} else {
 			output += snprintf(output, ESCAPE_BYTES + 1, "\\x%02x", (unsigned char)*text);

@@ -12,7 +12,6 @@ enum log_level {
 	LOG_LEVEL_WARNING = 4,
 	LOG_LEVEL_NOTICE = 5,
 	LOG_LEVEL_INFO = 6,
-	LOG_LEVEL_DEBUG = 7,
 };
 
 #define LOG_MAX_TEXT_BYTES 1000
@@ -46,7 +45,6 @@ char *log_escape(const char *text, char output[LOG_ESCAPED_BYTES]);
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
-#define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
 
 /* The cause and the remedy, as one entry. */
 void log_failure(enum log_level level, const struct error *error);

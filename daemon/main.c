@@ -157,8 +157,15 @@ static int serve(const struct daemon_options *options, struct error *error)
 	if (r < 0)
 		return r;
 
-	r = sources_new(options->sysfs_root, &sources) ?: sessions_new(lifetime.event, sources, !options->no_bpf, &sessions, error)
-		    ?: history_new(sessions, &inherited, &history) ?: profiler_new(sessions, history, &profiler) ?: counters_new(lifetime.event, sources, &counters);
+	r = sources_new(options->sysfs_root, &sources);
+	if (r == 0)
+		r = sessions_new(lifetime.event, sources, !options->no_bpf, &sessions, error);
+	if (r == 0)
+		r = history_new(sessions, &inherited, &history);
+	if (r == 0)
+		r = profiler_new(sessions, history, &profiler);
+	if (r == 0)
+		r = counters_new(lifetime.event, sources, &counters);
 	if (r < 0)
 		return r;
 

@@ -7,8 +7,8 @@
 #include "base/arithmetic.h"
 #include "base/id_map.h"
 #include "bpf/control.h"
+#include "error_names.h"
 
-#define LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
 #define TOO_MANY_OPEN "io.perfmond.counters.TooManyOpen"
 #define NO_LIMIT UINT64_MAX
 #define MAX_DESCRIPTORS 262144
@@ -117,15 +117,16 @@ static int check(struct payer payer, enum resource resource, uint64_t more, stru
 	const uint64_t own = used_by(payer, resource);
 
 	if (rank <= rule.binds && saturating_add(own, more) > rule.own)
-		return error_set(error, -EDQUOT, rule.error ?: LIMIT_EXCEEDED, rule.remedy,
+		return error_set(error, -EDQUOT, rule.error ?: ERROR_LIMIT_EXCEEDED, rule.remedy,
 				 "one user may have %" PRIu64 " %s; you have %" PRIu64
 				 ", and this needs %" PRIu64 " more",
 				 rule.own, rule.noun, own, more);
 	if (saturating_add(books.used[resource], more) > rule.all - kept)
-		return error_set(
-			error, -EDQUOT, rule.error ?: LIMIT_EXCEEDED, "ask for less, or try again later",
-			"this would pass the daemon's limit of %" PRIu64 " %s for all users together",
-			rule.all - kept, rule.noun);
+		return error_set(error, -EDQUOT, rule.error ?: ERROR_LIMIT_EXCEEDED,
+				 "ask for less, or try again later",
+				 "this would pass the daemon's limit of %" PRIu64
+				 " %s for all users together",
+				 rule.all - kept, rule.noun);
 	return 0;
 }
 

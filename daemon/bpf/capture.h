@@ -139,16 +139,19 @@ struct capture {
 	char name[CAPTURE_NAME_BYTES]; /* not always ended by a NUL */
 	__u64 running_ns;              /* the kernel's sums, since the thread was created */
 	__u64 runnable_ns;
-	__u64 awake_stretch; /* differs after each time that it blocks; 0 while it is blocked, or if unknown
-			      */
-	/* CAPTURE_PASS, where known, else 0: when it woke from the block it was last seen in, and when it
-	 * then ran. */
+	__u64 awake_stretch; /* differs after each block; 0 while it is blocked, or if unknown */
+	/*
+	 * CAPTURE_PASS, where known, else 0: when it woke from the block it was last seen in, and when it
+	 * then ran.
+	 */
 	__u64 woke_ns;
 	__u64 resumed_ns;
 	__u64 weight;  /* CAPTURE_SAMPLE: the event's period */
 	__s32 syscall; /* the system call it is in, or -1 */
-	/* CAPTURE_SAMPLE: the event's number in its sessions. `values` are what the other events of its
-	 * group, numbered on from it, have counted for this thread since its last sample. */
+	/*
+	 * CAPTURE_SAMPLE: the event's number in its sessions. `values` are what the other events of its
+	 * group, numbered on from it, have counted for this thread since its last sample.
+	 */
 	__u16 event;
 	__u16 value_count;
 	__u64 values[CAPTURE_MAX_VALUES];
@@ -172,8 +175,10 @@ struct capture {
 	__u64 registers[CAPTURE_REGISTERS];
 };
 
-/* An address within the instruction of a kernel frame. Only an interrupted thread's leaf is no return
- * address. */
+/*
+ * An address within the instruction of a kernel frame. Only an interrupted thread's leaf is no return
+ * address.
+ */
 static inline __u64 capture_kernel_site(const struct capture *capture, __u64 address, int is_leaf)
 {
 	return is_leaf && capture->kind == CAPTURE_SAMPLE ? address : address - 1;

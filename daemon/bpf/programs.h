@@ -61,7 +61,8 @@ int programs_new(struct programs **ret, struct error *error);
 void programs_free(struct programs *programs);
 DEFINE_AUTO(struct programs *, programs_free)
 
-/* Tries for PROGRAM_LISTED, once. It takes as long as a short session, and until then every pass is a walk.
+/*
+ * Tries for PROGRAM_LISTED, once. It takes as long as a short session, and until then every pass is a walk.
  */
 void programs_load_listed(struct programs *programs);
 

@@ -1,4 +1,5 @@
-/* The programs that every supported kernel runs: on-CPU samples, the walk, and threads' comings and goings.
+/*
+ * The programs that every supported kernel runs: on-CPU samples, the walk, and threads' comings and goings.
  */
 #include "bpf/sample.bpf.h"
 #include "bpf/visit.bpf.h"

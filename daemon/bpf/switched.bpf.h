@@ -9,7 +9,8 @@
 /* The kernel puts the vector registers above a signal's context. They take 11 KiB with AMX. */
 #define SIGNAL_CONTEXT_MAX_DEPTH_WORDS 2048
 
-/* Words of Go's `m`. The offset of its goroutine is one less from Go 1.25 on, whose saved state is shorter.
+/*
+ * Words of Go's `m`. The offset of its goroutine is one less from Go 1.25 on, whose saved state is shorter.
  */
 #define GO_THREAD_GOROUTINE_WORD 24
 #define GO_THREAD_MAX_BYTES 4096
@@ -73,7 +74,8 @@ static __always_inline void find_served_goroutine(bool may_sleep, struct task_st
 	outer->link = is_older ? served->link[1] : served->link[0];
 }
 
-/* Sets the kind of stack and where the outer one lies. Returns `used_bytes`, corrected if the top is known.
+/*
+ * Sets the kind of stack and where the outer one lies. Returns `used_bytes`, corrected if the top is known.
  */
 static __always_inline __u64 locate_switched_stack(bool may_sleep, struct task_struct *task,
 						   struct capture *capture, __u64 used_bytes,

@@ -319,7 +319,8 @@ static __noinline enum visit_result capture_thread(const struct control *control
 	return VISIT_DONE;
 }
 
-/* Captures the thread for the due sessions that do not know it as it is now, and lists it if it may change.
+/*
+ * Captures the thread for the due sessions that do not know it as it is now, and lists it if it may change.
  */
 static __always_inline enum visit_result visit(struct control *control, struct lane *lane,
 					       struct task_struct *task, bool from_list)

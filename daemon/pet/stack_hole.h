@@ -21,6 +21,7 @@ struct stack_hole stack_hole_find(const struct capture *capture);
 /* Copies all of the capture but the hole. */
 void stack_hole_cut(const struct capture *capture, struct stack_hole hole, struct capture *ret);
 
-/* The capture as it was taken: itself, or a copy in `room`. NULL if its hole is unsound, or memory ran out.
+/*
+ * The capture as it was taken: itself, or a copy in `room`. NULL if its hole is unsound, or memory ran out.
  */
 const struct capture *stack_hole_fill(const struct capture *capture, struct buffer *room);

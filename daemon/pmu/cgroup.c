@@ -13,6 +13,7 @@
 #include "base/arithmetic.h"
 #include "base/buffer.h"
 #include "bpf/control.h"
+#include "error_names.h"
 
 #define MEMBERS_MAX_BYTES ((size_t)32 << 20)
 #define KERNFS_HANDLE_TYPE 0xfe
@@ -52,7 +53,7 @@ int cgroup_open(const char *path, struct target_cgroup **ret, struct error *erro
 
 	AUTO(fd_close) int root_fd = open_hierarchy(&mount);
 	if (root_fd < 0)
-		return error_set(error, root_fd, "io.perfmond.profiler.Unsupported",
+		return error_set(error, root_fd, ERROR_UNSUPPORTED,
 				 "mount cgroup2 on /sys/fs/cgroup or /sys/fs/cgroup/unified",
 				 "the daemon sees no unified cgroup hierarchy");
 
@@ -62,7 +63,7 @@ int cgroup_open(const char *path, struct target_cgroup **ret, struct error *erro
 	if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
 		return negative_errno();
 	if (fd < 0 || fstat(fd, &status) < 0)
-		return error_set(error, -ENOENT, "io.perfmond.profiler.NoSuchCgroup",
+		return error_set(error, -ENOENT, ERROR_NO_SUCH_CGROUP,
 				 "give the path that follows \"0::\" in /proc/PID/cgroup",
 				 "there is no cgroup %.300s in %s", path, mount);
 

@@ -52,7 +52,7 @@ static int read_package(const struct meter_request *request, uint32_t cpu, uint3
 	snprintf(path, sizeof(path), "%s/devices/system/cpu/cpu%u/topology/physical_package_id",
 		 request->sysfs_root, cpu);
 	if (buffer_read_file(&text, AT_FDCWD, path, 64) < 0 || !buffer_text(&text))
-		return error_set(error, -ENOENT, METER_ERROR_UNSUPPORTED, "mount sysfs",
+		return error_set(error, -ENOENT, ERROR_UNSUPPORTED, "mount sysfs",
 				 "an event is to be read once in each package, but %s is unreadable", path);
 	*ret = (uint32_t)strtol(buffer_text(&text), NULL, 10);
 	return 0;
@@ -103,7 +103,7 @@ static int open_set(struct cpu_counters *meter, uint32_t cpu, bool shared, bool 
 	    meter->log->refused->source->kind == SOURCE_SOFTWARE) {
 		meter->log->refused = NULL;
 		return error_set(
-			error, r, METER_ERROR_UNSUPPORTED,
+			error, r, ERROR_UNSUPPORTED,
 			"count per thread, or enable a controller in its parent's cgroup.subtree_control",
 			"the kernel's perf_event controller does not know the cgroup");
 	}
@@ -226,7 +226,7 @@ static int check_events(const struct meter_request *request, struct meter_log *l
 		if (!takes(request, event) || event->source->follows_tasks)
 			continue;
 		if (!request->privileged || request->split == SPLIT_THREAD)
-			return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED,
+			return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED,
 					 "count it as root, in total or per CPU",
 					 "%s counts whole CPUs or packages, and cannot follow a thread",
 					 event->name);

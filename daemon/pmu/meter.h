@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "error_names.h"
 #include "pmu/event.h"
 #include "pmu/target.h"
 
@@ -15,9 +16,6 @@
 #define METER_NOTE_BYTES 256
 #define METER_MAX_NOTES 32
 #define METER_TICK_NS UINT64_C(50000000)
-
-#define METER_ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
-#define METER_ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
 
 enum meter_split {
 	SPLIT_NONE,

@@ -66,7 +66,7 @@ int resctrl_open(struct resctrl *resctrl, const char *sysfs_root, struct error *
 	AUTO(fd_close) int fd = openat(root_fd, "fs/resctrl", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0 || faccessat(fd, "info/L3_MON", F_OK, 0) < 0)
-		return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED,
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED,
 				 "on a CPU that monitors its cache: mount -t resctrl resctrl /sys/fs/resctrl",
 				 "%s/fs/resctrl offers no cache monitoring", sysfs_root);
 	resctrl->fd = MOVE_FD(fd);
@@ -168,13 +168,12 @@ static int explain(const struct resctrl *resctrl, int r, const char *action, str
 
 	/* The kernel's permission check comes before resctrl, whose status is then an earlier command's. */
 	if (r == -EACCES || r == -EROFS)
-		return error_set(error, r, METER_ERROR_UNSUPPORTED,
-				 "run perfmond as root, with resctrl writable", "cannot %s: %s", action,
-				 strerror(-r));
+		return error_set(error, r, ERROR_UNSUPPORTED, "run perfmond as root, with resctrl writable",
+				 "cannot %s: %s", action, strerror(-r));
 
 	read_line(resctrl, "info/last_cmd_status", status, sizeof(status));
 	if (r == -ENOSPC)
-		return error_set(error, r, METER_ERROR_LIMIT_EXCEEDED,
+		return error_set(error, r, ERROR_LIMIT_EXCEEDED,
 				 "end other cache measurements, or remove unused groups from resctrl",
 				 "cannot %s: all %s monitoring ids are in use (resctrl says: %s)", action,
 				 read_line(resctrl, "info/L3_MON/num_rmids", ids, sizeof(ids)), status);
@@ -184,8 +183,7 @@ static int explain(const struct resctrl *resctrl, int r, const char *action, str
 			"try again, or raise info/L3_MON/max_threshold_occupancy",
 			"cannot %s: the free monitoring ids still have lines in the cache (resctrl says: %s)",
 			action, status);
-	return error_set(error, r, METER_ERROR_UNSUPPORTED,
-			 "see whether another tool is changing resctrl's groups",
+	return error_set(error, r, ERROR_UNSUPPORTED, "see whether another tool is changing resctrl's groups",
 			 "cannot %s: %s (resctrl says: %s)", action, strerror(-r), status);
 }
 

@@ -68,11 +68,11 @@ static int check_event(const struct meter *meter, const struct event *event, str
 	const struct perf_event_attr *attr = &event->attr;
 
 	if (attr->config == 0 || attr->config >= ARRAY_LENGTH(file_names))
-		return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED,
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED,
 				 "info/L3_MON/mon_features in resctrl lists what it can",
 				 "this CPU cannot monitor %s", event->name);
 	if (meter->request->split != SPLIT_NONE)
-		return error_set(error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED, "count it without that split",
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "count it without that split",
 				 "%s is kept for each cache domain, not for each CPU or thread", event->name);
 	return 0;
 }

@@ -7,10 +7,9 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "error_names.h"
 #include "pmu/sysfs.h"
 
-#define UNSUPPORTED "io.perfmond.profiler.Unsupported"
-#define BUSY "io.perfmond.profiler.Busy"
 /* The kernel drops an interval's low bits. */
 #define INTERVAL_STEP UINT64_C(256)
 
@@ -98,7 +97,7 @@ static int store_fields(const struct spe_request *request, struct spe_event_on_c
 		if (fields[i].value == 0)
 			continue;
 		if (!known || known->field.word >= FIELD_WORDS)
-			return error_set(error, -EOPNOTSUPP, UNSUPPORTED, "turn that setting off",
+			return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "turn that setting off",
 					 "%s has no %s, which %s needs", event->source->name, fields[i].name,
 					 fields[i].parameter);
 		if (fields[i].value > field_maximum(known->field))
@@ -148,7 +147,7 @@ int spe_plan_make(struct sources *sources, const struct spe_request *request, co
 	if (r < 0)
 		return r;
 	if (!spe_find(sources, &absence))
-		return error_set(error, -ENODEV, UNSUPPORTED, absence.remedy, "there is no Arm SPE: %s",
+		return error_set(error, -ENODEV, ERROR_UNSUPPORTED, absence.remedy, "there is no Arm SPE: %s",
 				 absence.cause);
 
 	VECTOR_FOREACH(cpu, &(chosen ? cpus : &online)->cpus) {
@@ -162,7 +161,8 @@ int spe_plan_make(struct sources *sources, const struct spe_request *request, co
 			return r;
 	}
 	if (plan.events.count == 0)
-		return error_set(error, -ENODEV, UNSUPPORTED, "bring one online", "no online CPU has SPE");
+		return error_set(error, -ENODEV, ERROR_UNSUPPORTED, "bring one online",
+				 "no online CPU has SPE");
 
 	/* One interval for all, so that every record weighs the same. */
 	plan.request.interval = max_u64(plan.request.interval & ~(INTERVAL_STEP - 1), INTERVAL_STEP);
@@ -180,22 +180,22 @@ int spe_explain_refusal(const struct spe_event_on_cpu *event, int negative_errno
 
 	switch (negative_errno) {
 	case -EBUSY:
-		return error_set(error, negative_errno, BUSY, "wait for it to end",
+		return error_set(error, negative_errno, ERROR_BUSY, "wait for it to end",
 				 "SPE is busy: another session or program is using it on CPU %u", event->cpu);
 	case -EOPNOTSUPP:
-		return error_set(error, negative_errno, UNSUPPORTED, "record with fewer filters",
+		return error_set(error, negative_errno, ERROR_UNSUPPORTED, "record with fewer filters",
 				 "%s lacks one of these filters, or a bit of the event filter is reserved",
 				 name);
 	case -EACCES:
 	case -EPERM:
-		return error_set(error, negative_errno, UNSUPPORTED, "run perfmond as root",
+		return error_set(error, negative_errno, ERROR_UNSUPPORTED, "run perfmond as root",
 				 "the kernel does not let the daemon use %s on a whole CPU", name);
 	case -ENOMEM:
-		return error_set(error, negative_errno, UNSUPPORTED,
+		return error_set(error, negative_errno, ERROR_UNSUPPORTED,
 				 "ask for a smaller buffer, or raise the daemon's limit on locked memory",
 				 "there is no memory for the ring of CPU %u", event->cpu);
 	default:
-		return error_set(error, negative_errno, UNSUPPORTED, "the kernel's log may say more",
+		return error_set(error, negative_errno, ERROR_UNSUPPORTED, "the kernel's log may say more",
 				 "the kernel refuses %s on CPU %u: %s", name, event->cpu,
 				 strerror(-negative_errno));
 	}

@@ -72,7 +72,7 @@ static int check_events(const struct meter_request *request, struct error *error
 		if (task_counters_take(request, event) && (event->snapshot || event->per_package) &&
 		    request->split != SPLIT_NONE)
 			return error_set(
-				error, -EOPNOTSUPP, METER_ERROR_UNSUPPORTED, "count it in total",
+				error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "count it in total",
 				"%s is kept for a whole process, and has no parts by thread or by CPU",
 				event->name);
 	return 0;

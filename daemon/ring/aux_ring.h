@@ -62,7 +62,8 @@ void aux_ring_flush(struct aux_ring *ring);
  */
 uint64_t aux_ring_update(struct aux_ring *ring, const struct aux_listener *listener);
 
-/* The next half, which is not overwritten until its release. With `partly`, even one that is still filling.
+/*
+ * The next half, which is not overwritten until its release. With `partly`, even one that is still filling.
  */
 bool aux_ring_take(struct aux_ring *ring, bool partly, struct aux_half *ret);
 struct aux_bytes aux_ring_bytes(const struct aux_ring *ring, const struct aux_half *half);

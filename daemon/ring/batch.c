@@ -29,6 +29,21 @@ struct capture *batch_add_capture(struct batch *batch, const struct capture *cap
 	return copy ? memcpy(copy, capture, capture->size) : NULL;
 }
 
+void batch_add_stacks(struct batch *batch, struct capture *head, const void *kernel, const void *data)
+{
+	head->size = (uint32_t)sizeof(*head) + head->kernel_bytes + head->data_bytes;
+
+	uint8_t *to = batch_add(batch, ITEM_CAPTURE, head->time_ns, head->size);
+	if (!to)
+		return;
+
+	to = mempcpy(to, head, sizeof(*head));
+	if (head->kernel_bytes)
+		to = mempcpy(to, kernel, head->kernel_bytes);
+	if (head->data_bytes)
+		memcpy(to, data, head->data_bytes);
+}
+
 struct item *batch_next(const struct batch *batch, const struct item *item)
 {
 	const size_t offset = item ? (size_t)((const uint8_t *)item - batch->items.data) + item->size : 0;

@@ -62,6 +62,9 @@ void *batch_add(struct batch *batch, enum item_type type, uint64_t time_ns, size
 /* Adds a copy of `capture->size` bytes. Returns the copy, or NULL. */
 struct capture *batch_add_capture(struct batch *batch, const struct capture *capture);
 
+/* Adds a capture from its head, whose `size` it sets, and the two stacks that its other sizes tell of. */
+void batch_add_stacks(struct batch *batch, struct capture *head, const void *kernel, const void *data);
+
 /* The item after `item`, or the first one if that is NULL. */
 struct item *batch_next(const struct batch *batch, const struct item *item);
 

@@ -10,7 +10,8 @@
 
 /* Something with rings to empty, embedded in its owner. */
 struct drain_source {
-	/* Runs on the drain's thread, and once more on the caller's in drain_remove(); never twice at once.
+	/*
+	 * Runs on the drain's thread, and once more on the caller's in drain_remove(); never twice at once.
 	 */
 	void (*collect)(struct drain_source *source, struct batch *batch);
 	struct drain_source *next;

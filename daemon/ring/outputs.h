@@ -25,6 +25,8 @@ uint32_t outputs_cpu_limit(const struct outputs *outputs);
 /* The event that owns the CPU's ring, or -1 if the CPU is offline. */
 int outputs_fd(const struct outputs *outputs, uint32_t cpu);
 
-/* Gives up a ring that has died, and gives an online CPU one. True if the CPU's ring is now another, or none.
+/*
+ * Gives up a ring that has died, and gives an online CPU one. True if the CPU's ring is now another, or
+ * none.
  */
 bool outputs_follow_cpu(struct outputs *outputs, uint32_t cpu, bool online);

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/error.h"
 #include "bpf/control.h"
 #include "pmu/cpus.h"
 #include "ring/dither.h"
@@ -78,17 +79,12 @@ static void collect(struct drain_source *source, struct batch *batch)
 	}
 }
 
-static bool is_refusal(int error)
-{
-	return error == -EACCES || error == -EPERM;
-}
-
 static bool is_refused(struct perf_event_attr attr, pid_t pid, uint32_t cpu)
 {
 	attr.disabled = 1;
 	AUTO(fd_close) int fd = event_open(&attr, pid, cpu, -1);
 
-	return is_refusal(fd);
+	return error_is_refusal(fd);
 }
 
 static void close_rings(struct plain_sampler *sampler)
@@ -178,7 +174,7 @@ static void note_failure(const struct plain_config *config, int error)
 {
 	const char *reason = "";
 
-	if (is_refusal(error))
+	if (error_is_refusal(error))
 		reason = " kernel.perf_event_paranoid or a seccomp filter forbids perf events. Set the first "
 			 "to 2 or less, or run perfmond as root.";
 	else if (error == -ENOMEM)

@@ -98,17 +98,7 @@ static void add_capture(struct capture *capture, const struct sample_stacks *sta
 {
 	capture->kernel_bytes = (uint32_t)stacks->kernel.count * 8;
 	capture->data_bytes = (uint32_t)stacks->user.count * 8;
-	capture->size = (uint32_t)sizeof(*capture) + capture->kernel_bytes + capture->data_bytes;
-
-	uint8_t *to = batch_add(batch, ITEM_CAPTURE, capture->time_ns, capture->size);
-	if (!to)
-		return;
-
-	to = mempcpy(to, capture, sizeof(*capture));
-	if (capture->kernel_bytes)
-		to = mempcpy(to, stacks->kernel.at, capture->kernel_bytes);
-	if (capture->data_bytes)
-		memcpy(to, stacks->user.at, capture->data_bytes);
+	batch_add_stacks(batch, capture, stacks->kernel.at, stacks->user.at);
 }
 
 void plain_record_translate(const struct perf_event_header *record, const struct plain_format *format,

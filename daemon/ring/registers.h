@@ -1,4 +1,5 @@
-/* The kernel's layouts of a thread's user registers, put into a capture. One file per architecture has them.
+/*
+ * The kernel's layouts of a thread's user registers, put into a capture. One file per architecture has them.
  */
 #pragma once
 

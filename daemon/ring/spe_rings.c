@@ -1,5 +1,7 @@
 #include "ring/spe_rings.h"
 
+#include "error_names.h"
+
 /* To tell whose records are whose, it must hold every context switch between two drains. */
 #define DECODED_DATA_RING_BYTES ((size_t)1 << 20)
 #define RAW_DATA_RING_BYTES ((size_t)128 << 10)
@@ -27,7 +29,7 @@ static int open_ring(struct spe_rings *rings, const struct spe_settings *setting
 int spe_rings_open(struct spe_rings *rings, const struct spe_settings *settings, struct error *error)
 {
 	if (open_set)
-		return error_set(error, -EBUSY, "io.perfmond.profiler.Busy", "wait for it to end",
+		return error_set(error, -EBUSY, ERROR_BUSY, "wait for it to end",
 				 "SPE is busy: it serves one session at a time, and another has it");
 
 	VECTOR_FOREACH(event, &settings->plan.events) {

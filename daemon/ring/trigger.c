@@ -52,10 +52,10 @@ static int attach(const struct trigger *trigger, struct trigger_cpu *events)
 
 	if (event_is_clock(&trigger->timebase.events[0]) && !is_group(trigger))
 		program = PROGRAM_SAMPLE;
-	else
-		events->link_fd = programs_load_events(trigger->place.programs);
-	if (program != PROGRAM_SAMPLE && events->link_fd < 0)
-		return events->link_fd;
+
+	int r = program == PROGRAM_SAMPLE ? 0 : programs_load_events(trigger->place.programs);
+	if (r < 0)
+		return r;
 
 	events->link_fd = programs_attach_event(trigger->place.programs, program, events->event_fds[0],
 						trigger->place.index);

@@ -1,5 +1,7 @@
-/* Every session's triggers. Those that ask for the same lone event and period share one. The event loop owns
- * it. */
+/*
+ * Every session's triggers. Those that ask for the same lone event and period share one. The event loop owns
+ * it.
+ */
 #pragma once
 
 #include "ring/trigger.h"

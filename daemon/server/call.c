@@ -139,7 +139,7 @@ static int check_unread(const struct peer *peer, struct error *error)
 {
 	if (quota_percent(PAYER_OF(peer), RESOURCE_QUEUED_BYTES) < 100)
 		return 0;
-	return error_set(error, -EDQUOT, SERVER_ERROR_LIMIT_EXCEEDED, "read it, or close those connections",
+	return error_set(error, -EDQUOT, ERROR_LIMIT_EXCEEDED, "read it, or close those connections",
 			 "your connections have as much unread output as one user may have");
 }
 

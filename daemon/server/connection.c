@@ -149,8 +149,7 @@ static bool run_next_call(struct connection *connection)
 		return false;
 
 	if (r < 0)
-		error_fill(&error, SERVER_ERROR_LIMIT_EXCEEDED,
-			   "end each message with a NUL byte, and send less",
+		error_fill(&error, ERROR_LIMIT_EXCEEDED, "end each message with a NUL byte, and send less",
 			   "the message is too long: the limit is %zu bytes", CONNECTION_MAX_MESSAGE_BYTES);
 	else
 		r = request_parse(message.text, message.size, &request, &error);

@@ -88,8 +88,7 @@ static int add_registers(struct round *round, const struct counting *counting,
 		if (event->source != round->source || row->use == ROW_PART_ONLY)
 			continue;
 		if (json_array_size(round->registers) == MAX_REGISTERS)
-			return error_set(error, -E2BIG, SERVER_ERROR_LIMIT_EXCEEDED,
-					 "Read each handle instead",
+			return error_set(error, -E2BIG, ERROR_LIMIT_EXCEEDED, "Read each handle instead",
 					 "the source has more than %d counters configured", MAX_REGISTERS);
 
 		json_t *entry = json_pack(

@@ -18,13 +18,13 @@ static const struct {
 void error_complete(struct error *error, int negative_errno)
 {
 	if (!error->name)
-		error_fill(error, SERVER_ERROR_FAILED, "try again; if it keeps failing, see the daemon's log",
+		error_fill(error, ERROR_FAILED, "try again; if it keeps failing, see the daemon's log",
 			   "the daemon failed: %s", strerror(-negative_errno));
 }
 
 json_t *error_to_reply(const struct error *error)
 {
-	const char *name = error->name ? error->name : SERVER_ERROR_FAILED;
+	const char *name = error->name ? error->name : ERROR_FAILED;
 	AUTO(json_decref) json_t *parameters = json_object();
 
 	for (size_t i = 0; i < ARRAY_LENGTH(subjects); i++)

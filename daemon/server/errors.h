@@ -4,14 +4,12 @@
 #include <jansson.h>
 
 #include "base/error.h"
+#include "error_names.h"
 
 #define SERVER_ERROR_INTERFACE_NOT_FOUND "org.varlink.service.InterfaceNotFound"
 #define SERVER_ERROR_METHOD_NOT_FOUND "org.varlink.service.MethodNotFound"
 #define SERVER_ERROR_PERMISSION_DENIED "org.varlink.service.PermissionDenied"
 #define SERVER_ERROR_EXPECTED_MORE "org.varlink.service.ExpectedMore"
-#define SERVER_ERROR_INVALID_MESSAGE "io.perfmond.profiler.InvalidMessage"
-#define SERVER_ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
-#define SERVER_ERROR_FAILED "io.perfmond.profiler.Failed"
 
 /* Words `negative_errno` as Failed, unless `error` is filled already. */
 void error_complete(struct error *error, int negative_errno);

@@ -98,17 +98,17 @@ static int explain(int result, const char *address, struct error *error)
 {
 	switch (result) {
 	case -EADDRINUSE:
-		return error_set(error, result, SERVER_ERROR_FAILED, "stop it, or " OTHER_SOCKET,
+		return error_set(error, result, ERROR_FAILED, "stop it, or " OTHER_SOCKET,
 				 "%s is in use: another daemon is already listening on it", address);
 	case -ENOTSOCK:
-		return error_set(error, result, SERVER_ERROR_FAILED, "move it away, or " OTHER_SOCKET,
+		return error_set(error, result, ERROR_FAILED, "move it away, or " OTHER_SOCKET,
 				 "%s exists and is not a socket", address);
 	case -EACCES:
 	case -EPERM:
-		return error_set(error, result, SERVER_ERROR_FAILED, "run as root, or " OTHER_SOCKET,
+		return error_set(error, result, ERROR_FAILED, "run as root, or " OTHER_SOCKET,
 				 "cannot listen on %s: %s", address, strerror(-result));
 	default:
-		return error_set(error, result, SERVER_ERROR_FAILED,
+		return error_set(error, result, ERROR_FAILED,
 				 "check that its directory exists and can be written, or " OTHER_SOCKET,
 				 "cannot listen on %s: %s", address, strerror(-result));
 	}
@@ -150,8 +150,7 @@ int listener_inherit(struct listener **ret, struct error *error)
 	if (count == 0)
 		return 0;
 	if (count < 0 || (count > 1 && !has_stored) || sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0)
-		return error_set(error, -EINVAL, SERVER_ERROR_FAILED,
-				 "pass that as descriptor 3, or use --socket",
+		return error_set(error, -EINVAL, ERROR_FAILED, "pass that as descriptor 3, or use --socket",
 				 "LISTEN_FDS must pass exactly one listening Unix stream socket");
 
 	int flags = fcntl(fd, F_GETFL);

@@ -71,7 +71,7 @@ int loans_create(struct loans *loans, const struct peer *peer, const char *name,
 		return MOVE_FD(fd);
 
 	charge_refund(&charge);
-	return error_set(error, r, SERVER_ERROR_FAILED,
+	return error_set(error, r, ERROR_FAILED,
 			 "ask for JSON, or raise the daemon's limits on descriptors and inotify",
 			 "the daemon cannot make and watch a memory file: %s", strerror(-r));
 }

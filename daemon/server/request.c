@@ -8,7 +8,7 @@
 
 #define REMEDY "send one JSON object, such as {\"method\":\"org.varlink.service.GetInfo\"}, then a NUL byte"
 
-#define refuse(error, ...) error_set(error, -EBADMSG, SERVER_ERROR_INVALID_MESSAGE, REMEDY, __VA_ARGS__)
+#define refuse(error, ...) error_set(error, -EBADMSG, ERROR_INVALID_MESSAGE, REMEDY, __VA_ARGS__)
 
 /* Before parsing, since the parser recurses. */
 static bool is_too_deep(const char *text, size_t size)
@@ -35,7 +35,7 @@ static int parse_json(const char *text, size_t size, json_t **ret, struct error 
 	json_error_t failure;
 
 	if (is_too_deep(text, size))
-		return error_set(error, -E2BIG, SERVER_ERROR_LIMIT_EXCEEDED, "send a flatter message",
+		return error_set(error, -E2BIG, ERROR_LIMIT_EXCEEDED, "send a flatter message",
 				 "the message is nested more than %d deep", CONNECTION_MAX_DEPTH);
 
 	json_t *root = json_loadb(text, size, flags, &failure);

@@ -62,7 +62,7 @@ static bool is_out_of_descriptors(int result)
 
 static void explain_out_of_descriptors(struct error *error)
 {
-	error_fill(error, SERVER_ERROR_LIMIT_EXCEEDED, "try again later, or raise the daemon's RLIMIT_NOFILE",
+	error_fill(error, ERROR_LIMIT_EXCEEDED, "try again later, or raise the daemon's RLIMIT_NOFILE",
 		   "the daemon is out of file descriptors");
 }
 

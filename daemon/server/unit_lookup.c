@@ -9,10 +9,9 @@
 #include "base/arithmetic.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "error_names.h"
 #include "server/errors.h"
 
-#define ERROR_NO_SUCH_UNIT "io.perfmond.profiler.NoSuchUnit"
-#define ERROR_UNIT_NOT_RUNNING "io.perfmond.profiler.UnitNotRunning"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:-_.\\@"
 #define USE_CGROUP "name the cgroup or the processes instead"
 
@@ -72,7 +71,7 @@ static int read_state(sd_bus_message *reply, struct unit_state *state)
 
 static int refuse_unanswered(const char *name, const char *reason, struct error *error)
 {
-	return error_set(error, -EIO, SERVER_ERROR_FAILED, "try again, or " USE_CGROUP,
+	return error_set(error, -EIO, ERROR_FAILED, "try again, or " USE_CGROUP,
 			 "systemd did not say where %s runs: %s", name, reason);
 }
 
@@ -166,7 +165,7 @@ int unit_lookup_new(sd_event *event, const char *name, unit_answer *answer, void
 		return error_invalid(error, "target.unit",
 				     "\"%.255s\" is not the name of a unit, such as nginx.service", name);
 	if (sd_booted() <= 0)
-		return error_set(error, -EOPNOTSUPP, "io.perfmond.profiler.Unsupported", USE_CGROUP,
+		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, USE_CGROUP,
 				 "systemd is not running where the daemon is, so there are no units");
 
 	struct unit_lookup *lookup = malloc(sizeof(*lookup));

@@ -52,8 +52,7 @@ static int substitute(struct waiting *waiting, const char *cgroup, struct error 
 	json_t *target = target_of(&waiting->request);
 
 	if (waiting->call->connection->host->stopped)
-		return error_set(error, -ESHUTDOWN, SERVER_ERROR_FAILED, "try again",
-				 "the daemon is stopping");
+		return error_set(error, -ESHUTDOWN, ERROR_FAILED, "try again", "the daemon is stopping");
 	if (json_object_del(target, "unit") < 0 ||
 	    json_object_set_new(target, "cgroup", json_text(cgroup)) < 0) {
 		error_complete(error, -ENOMEM);
@@ -88,7 +87,7 @@ static int check_room(uid_t uid, struct error *error)
 	}
 	if (own < UNIT_TARGETS_MAX_PER_USER && (uid == 0 || all < UNIT_TARGETS_MAX))
 		return 0;
-	return error_set(error, -EBUSY, SERVER_ERROR_LIMIT_EXCEEDED, "try again later",
+	return error_set(error, -EBUSY, ERROR_LIMIT_EXCEEDED, "try again later",
 			 "%zu calls are waiting for systemd, %zu of them yours, which is the limit", all,
 			 own);
 }

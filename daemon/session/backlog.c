@@ -12,12 +12,6 @@ void backlog_deinit(struct backlog *backlog)
 		backlog_pop(backlog);
 }
 
-static int append(const char *text, size_t size, void *buffer)
-{
-	buffer_append(buffer, text, size);
-	return 0;
-}
-
 int backlog_push(struct backlog *backlog, const char *members, size_t members_size, json_t *more)
 {
 	AUTO(json_decref) json_t *taken = more;
@@ -28,7 +22,8 @@ int backlog_push(struct backlog *backlog, const char *members, size_t members_si
 		buffer_append(&text, members, members_size);
 		buffer_append_text(&text, ",");
 	}
-	if (json_dump_callback(taken, append, &text, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9)) < 0)
+	if (json_dump_callback(taken, json_append_dumped, &text,
+			       JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9)) < 0)
 		return -ENOMEM;
 	buffer_append_text(&text, "}");
 

@@ -3,6 +3,8 @@
 
 #include "base/buffer.h"
 
-/* Fills `maps` with them, as the lines of /proc/TID/maps. -ESRCH if the thread has gone, or has no address
- * space. */
+/*
+ * Fills `maps` with them, as the lines of /proc/TID/maps. -ESRCH if the thread has gone, or has no address
+ * space.
+ */
 int code_maps_read(uint32_t tid, struct buffer *maps);

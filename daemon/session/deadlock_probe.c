@@ -19,7 +19,11 @@ int deadlock_probe_start(struct sessions *sessions, uint32_t pid, struct session
 					     .period_ns = NS_PER_MS };
 	struct session *session = NULL;
 
-	int r = target_add_task(&settings.target, &caller, pid, NULL) ?: session_new(sessions, &settings, observer, &session, NULL) ?: session_start(session, NULL);
+	int r = target_add_task(&settings.target, &caller, pid, NULL);
+	if (r == 0)
+		r = session_new(sessions, &settings, observer, &session, NULL);
+	if (r == 0)
+		r = session_start(session, NULL);
 	if (r < 0)
 		session_release(session);
 	else

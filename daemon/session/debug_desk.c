@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "session/debug_search.h"
 #include "worker/debug_message.h"
+#include "worker/packet.h"
 
 struct root {
 	uint64_t key;
@@ -156,22 +157,9 @@ static struct debug_search *search_new(const struct debug_desk *desk, const stru
 /* A worker that does not read its answers, or has gone, gets no more. */
 static void answer(struct debug_desk *desk, uint32_t position, int fd)
 {
-	union {
-		struct cmsghdr header;
-		char bytes[CMSG_SPACE(sizeof(int))];
-	} control = { .header = { .cmsg_len = CMSG_LEN(sizeof(int)),
-				  .cmsg_level = SOL_SOCKET,
-				  .cmsg_type = SCM_RIGHTS } };
-	struct debug_answer body = { .position = position };
-	struct iovec part = { &body, sizeof(body) };
-	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+	const struct debug_answer body = { .position = position };
 
-	memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-	if (fd >= 0) {
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
-	}
-	if (sendmsg(desk->socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+	if (packet_send(desk->socket_fd, &body, sizeof(body), fd) < 0)
 		fd_close(&desk->socket_fd);
 }
 

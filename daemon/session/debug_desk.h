@@ -10,7 +10,8 @@
 #include "session/files.h"
 #include "session/opener.h"
 
-/* The targets' root directories that one desk holds open. Past this, only the configured paths are searched.
+/*
+ * The targets' root directories that one desk holds open. Past this, only the configured paths are searched.
  */
 #define DEBUG_DESK_MAX_ROOTS 256
 

@@ -38,12 +38,14 @@ DEFINE_AUTO(struct engine *, engine_free)
 
 int engine_take_slot(struct engine *engine, uint32_t *ret_slot, struct error *error);
 
-/* Has forks, execs and exits reported, until the last slot is returned. It can wait for an RCU grace period.
+/*
+ * Has forks, execs and exits reported, until the last slot is returned. It can wait for an RCU grace period.
  */
 int engine_attach_hooks(struct engine *engine, struct error *error);
 
 void engine_return_slot(struct engine *engine, uint32_t slot);
 
-/* Moves the rings and triggers with CPUs that have gone offline or come online. Call it four times a second.
+/*
+ * Moves the rings and triggers with CPUs that have gone offline or come online. Call it four times a second.
  */
 void engine_follow_cpus(struct engine *engine);

@@ -5,10 +5,9 @@
  */
 #pragma once
 
+#include "error_names.h"
 #include "session/history_store.h"
 #include "session/sessions.h"
-
-#define ERROR_HISTORY_OFF "io.perfmond.profiler.HistoryOff"
 
 /* No user's, so that the history has a worker and a quota of its own. */
 #define HISTORY_VIEWER ((struct viewer){ .uid = UINT32_MAX, .privileged = true })

@@ -3,13 +3,13 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "session/backlog.h"
 #include "session/summary.h"
 #include "worker/link.h"
+#include "worker/packet.h"
 
 /* Charged as buffer memory, besides the segments that a dump keeps alive. */
 #define WORKER_BYTES ((uint64_t)32 << 20)
@@ -75,20 +75,7 @@ static void conclude(struct dump *dump, int r)
 /* The socket is empty whenever this is called, so the message fits. */
 static int send_message(const struct dump *dump, const void *data, size_t size, int fd)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct msghdr message = { .msg_iov = &(struct iovec){ (void *)data, size }, .msg_iovlen = 1 };
-
-	if (fd >= 0) {
-		message.msg_control = control;
-		message.msg_controllen = sizeof(control);
-		*CMSG_FIRSTHDR(&message) = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(fd)),
-							     .cmsg_level = SOL_SOCKET,
-							     .cmsg_type = SCM_RIGHTS };
-		memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof(fd));
-	}
-	return sendmsg(link_socket(dump->link), &message, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size
-		       ? 0
-		       : -EPIPE;
+	return packet_send(link_socket(dump->link), data, size, fd);
 }
 
 static int send_next(struct dump *dump)
@@ -161,9 +148,12 @@ static int pick_parts(struct dump *dump, uint64_t from_ns, uint64_t until_ns)
 			continue;
 
 		bytes += header->frame_bytes;
-		int r = charge(dump, RESOURCE_RING_BYTES, bytes, &dump->failure)
-				?: charge(dump, RESOURCE_DESCRIPTORS, WORKER_DESCRIPTORS + dump->parts.count + 1, &dump->failure)
-				?: VECTOR_RESERVE(&dump->parts, 1);
+		int r = charge(dump, RESOURCE_RING_BYTES, bytes, &dump->failure);
+		if (r == 0)
+			r = charge(dump, RESOURCE_DESCRIPTORS, WORKER_DESCRIPTORS + dump->parts.count + 1,
+				   &dump->failure);
+		if (r == 0)
+			r = VECTOR_RESERVE(&dump->parts, 1);
 		if (r < 0)
 			return r;
 
@@ -222,10 +212,15 @@ static void on_history_ready(struct history_waiter *waiter)
 					   : until_ns;
 	const uint64_t from_ns = max_u64(saturating_sub(until_ns, dump->request.last_ns), oldest_ns);
 
-	conclude(dump, pick_parts(dump, from_ns, until_ns)
-			       ?: link_new(history_event(dump->history), &callbacks, dump, &dump->link)
-			       ?: send_request(dump, from_ns, until_ns)
-			       ?: backlog_push(&dump->backlog, NULL, 0, json_pack("{s:o}", "header", summary_header(&dump->settings, from_ns))));
+	int r = pick_parts(dump, from_ns, until_ns);
+	if (r == 0)
+		r = link_new(history_event(dump->history), &callbacks, dump, &dump->link);
+	if (r == 0)
+		r = send_request(dump, from_ns, until_ns);
+	if (r == 0)
+		r = backlog_push(&dump->backlog, NULL, 0,
+				 json_pack("{s:o}", "header", summary_header(&dump->settings, from_ns)));
+	conclude(dump, r);
 }
 
 /* Without its descriptors. */
@@ -273,7 +268,11 @@ int dump_new(struct history *history, const struct dump_request *request, struct
 		r = sd_event_add_time(history_event(history), &dump->silence, CLOCK_MONOTONIC, UINT64_MAX, 0,
 				      on_silence, dump);
 	if (r >= 0)
-		r = charge(dump, RESOURCE_SESSIONS, 1, error) ?: charge(dump, RESOURCE_RING_BYTES, WORKER_BYTES, error) ?: history_await(history, &dump->waiter, error);
+		r = charge(dump, RESOURCE_SESSIONS, 1, error);
+	if (r >= 0)
+		r = charge(dump, RESOURCE_RING_BYTES, WORKER_BYTES, error);
+	if (r >= 0)
+		r = history_await(history, &dump->waiter, error);
 	if (r < 0)
 		return r;
 

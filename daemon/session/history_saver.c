@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "error_names.h"
 #include "log.h"
 #include "profile/output_file.h"
 #include "session/history_store.h"
@@ -112,13 +113,14 @@ static int save(const struct saver *saver, struct error *error)
 		if (chunk_compress(chunk, &frames) < 0)
 			return -ENOMEM;
 	if (frames.size > saver->max_bytes)
-		return error_set(error, -EFBIG, "io.perfmond.profiler.LimitExceeded",
-				 "raise it, or lower SaveLast", "its %zu bytes are more than MaxSaved",
-				 frames.size);
+		return error_set(error, -EFBIG, ERROR_LIMIT_EXCEEDED, "raise it, or lower SaveLast",
+				 "its %zu bytes are more than MaxSaved", frames.size);
 
 	mkdir(saver->directory, 0700);
 	prune(saver->directory, saver->max_bytes - frames.size);
-	return output_file_open(&file, saver->path, 0600, error) ?: output_file_write(&file, frames.data, frames.size, error) ?: output_file_commit(&file, error);
+	const int written = output_file_open(&file, saver->path, 0600, error)
+				    ?: output_file_write(&file, frames.data, frames.size, error);
+	return written ?: output_file_commit(&file, error);
 }
 
 static void *save_and_log(void *argument)

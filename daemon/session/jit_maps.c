@@ -69,17 +69,6 @@ static void search_free(void *argument)
 	free(search);
 }
 
-static int copy_kept_root(const struct opener *opener, uint32_t mount_namespace)
-{
-	const struct opener_root *newest = NULL;
-
-	for (const struct opener_root *root = opener->roots; root < opener->roots + OPENER_MAX_ROOTS; root++)
-		if (root->open && root->mount_namespace == mount_namespace &&
-		    (!newest || root->used_ns > newest->used_ns))
-			newest = root;
-	return newest ? fcntl(newest->fd, F_DUPFD_CLOEXEC, 0) : -1;
-}
-
 static int open_map(struct opener *opener, const struct process *process, const struct capture *capture,
 		    struct stat *ret_status)
 {
@@ -93,7 +82,7 @@ static int open_map(struct opener *opener, const struct process *process, const 
 	*search = (struct search){ .stamp = process->stamp,
 				   .tid = capture->tid,
 				   .own_pid = capture->own_pid,
-				   .kept_root_fd = copy_kept_root(opener, process->stamp.mount_namespace),
+				   .kept_root_fd = opener_copy_root(opener, process->stamp.mount_namespace),
 				   .fd = -ENOENT };
 	int r = errand_run(&opener->runner, &errand, search);
 	if (r == -ETIMEDOUT)

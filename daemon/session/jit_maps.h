@@ -3,7 +3,9 @@
 
 #include "session/courier.h"
 
-/* Call it before each capture with a user stack. It looks only now and then, and only where code has no file.
+/*
+ * Call it before each capture with a user stack. It looks only now and then, and only where code has no
+ * file.
  */
 void jit_maps_offer(struct courier *courier, uint32_t worker, struct process *process,
 		    const struct capture *capture);

@@ -260,23 +260,26 @@ void opener_keep_root(struct opener *opener, const struct mapper *mapper)
 	};
 }
 
-int opener_open_root(const struct opener *opener, const struct mapper *mapper)
+int opener_copy_root(const struct opener *opener, uint32_t mount_namespace)
 {
 	const struct opener_root *latest = NULL;
 
-	const int fd = open_in_proc(mapper->tid, "root");
-	if (fd >= 0)
-		return fd;
-
 	for (const struct opener_root *root = opener->roots; root < opener->roots + OPENER_MAX_ROOTS; root++)
-		if (root->open && root->mount_namespace == mapper->mount_namespace &&
+		if (root->open && root->mount_namespace == mount_namespace &&
 		    (!latest || root->used_ns > latest->used_ns))
 			latest = root;
 	if (latest)
 		return fcntl(latest->fd, F_DUPFD_CLOEXEC, 0);
-	if (mapper->mount_namespace && mapper->mount_namespace == opener_mount_namespace((uint32_t)gettid()))
+	if (mount_namespace && mount_namespace == opener_mount_namespace((uint32_t)gettid()))
 		return open("/", O_PATH | O_CLOEXEC);
 	return -1;
+}
+
+int opener_open_root(const struct opener *opener, const struct mapper *mapper)
+{
+	const int fd = open_in_proc(mapper->tid, "root");
+
+	return fd >= 0 ? fd : opener_copy_root(opener, mapper->mount_namespace);
 }
 
 void opener_drop_roots(struct opener *opener, uint64_t before_ns)

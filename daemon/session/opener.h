@@ -48,7 +48,10 @@ void opener_keep_root(struct opener *opener, const struct mapper *mapper);
 /* Lets go of the roots not used since `before_ns`, each of which keeps a file system mounted. */
 void opener_drop_roots(struct opener *opener, uint64_t before_ns);
 
-/* The thread's root directory, else one from its mount namespace (the latest kept, or ours), else -1. */
+/* A root directory of that mount namespace: the latest that was kept, else our own, else -1. */
+int opener_copy_root(const struct opener *opener, uint32_t mount_namespace);
+
+/* The thread's root directory, else the same. */
 int opener_open_root(const struct opener *opener, const struct mapper *mapper);
 
 /*

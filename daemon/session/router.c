@@ -269,8 +269,10 @@ static void handle_item(void *context, struct item *item)
 	}
 }
 
-/* Sends what the workers will take, then sleeps until there are items, or one will take more or asks for a
- * file. */
+/*
+ * Sends what the workers will take, then sleeps until there are items, or one will take more or asks for a
+ * file.
+ */
 static void send_and_wait(struct router *router)
 {
 	struct courier *courier = &router->routing.courier;
@@ -321,8 +323,10 @@ static void *router_main(void *argument)
 
 	pulse_adopt(PULSE_ROUTER);
 	while (!router->quitting) {
-		/* Taken before the items, so that a slow round does not age the processes that they are
-		 * about. */
+		/*
+		 * Taken before the items, so that a slow round does not age the processes that they are
+		 * about.
+		 */
 		const uint64_t now_ns = clock_now_ns();
 
 		inbox_take(router->inbox, handle_item, router);

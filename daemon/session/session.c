@@ -59,8 +59,10 @@ static void on_output(struct conduit *conduit, const struct link_output *output)
 	totals->unknown_frames += counts->unknown_frames;
 	totals->torn_stacks += counts->torn_stacks;
 	lacks_note(conduit->engine->ledger, slot_bit(conduit->slot), counts->lacks);
-	/* The worker overflows when it is left unflushed for the client's sake, or else when its tables are
-	 * full. */
+	/*
+	 * The worker overflows when it is left unflushed for the client's sake, or else when its tables are
+	 * full.
+	 */
 	ledger_lose(conduit->engine->ledger, slot_bit(conduit->slot),
 		    session->flush_withheld ? LOSS_SLOW_CLIENT : LOSS_QUEUE, counts->overflow);
 	session->flush_withheld = false;
@@ -417,7 +419,10 @@ int session_set_period(struct session *session, uint64_t period_ns, struct error
 		return error_set(error, -EOPNOTSUPP, ERROR_UNSUPPORTED, "create another session",
 				 "session %u samples events, whose periods are fixed", session_id(session));
 
-	int r = session->state == SESSION_CREATED ? 0 : sessions_charge_period(&session->member, period_ns, error) ?: feed_set_period(&session->feed, period_ns, error);
+	int r = 0;
+	if (session->state != SESSION_CREATED)
+		r = sessions_charge_period(&session->member, period_ns, error)
+			    ?: feed_set_period(&session->feed, period_ns, error);
 	if (r == 0)
 		session->settings.period_ns = period_ns;
 	else

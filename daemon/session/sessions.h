@@ -35,12 +35,15 @@ int sessions_new(sd_event *event, struct sources *sources, bool use_bpf, struct 
 /* For a daemon that stays: does now what would later hold up its loop, and gives back what that took. */
 void sessions_prepare(struct sessions *sessions);
 
-/* Every session has been released. This runs the loop until they have gone, which their passes' deadlines
- * bound. */
+/*
+ * Every session has been released. This runs the loop until they have gone, which their passes' deadlines
+ * bound.
+ */
 void sessions_free(struct sessions *sessions);
 DEFINE_AUTO(struct sessions *, sessions_free)
 
-/* Charges for the member, gives it its id and its buffers, and adds it. Call sessions_remove() in any case.
+/*
+ * Charges for the member, gives it its id and its buffers, and adds it. Call sessions_remove() in any case.
  */
 int sessions_admit(struct sessions *sessions, struct session_member *member,
 		   const struct session_settings *settings, struct error *error);

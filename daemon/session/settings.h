@@ -1,25 +1,17 @@
-/* What a caller asks of a session, once it has been checked, and the errors that sessions answer with. */
+/* What a caller asks of a session, once it has been checked. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/clock.h"
+#include "error_names.h"
 #include "pet/access.h"
 #include "pmu/claim.h"
 #include "pmu/target.h"
 #include "ring/spe_rings.h"
 #include "session/cpu_buffers.h"
 #include "worker/message.h"
-
-#define ERROR_NO_SUCH_PROCESS "io.perfmond.profiler.NoSuchProcess"
-#define ERROR_ACCESS_DENIED "io.perfmond.profiler.AccessDenied"
-#define ERROR_NO_SUCH_SESSION "io.perfmond.profiler.NoSuchSession"
-#define ERROR_NO_SUCH_HALF "io.perfmond.profiler.NoSuchHalf"
-#define ERROR_WRONG_STATE "io.perfmond.profiler.WrongState"
-#define ERROR_LIMIT_EXCEEDED "io.perfmond.profiler.LimitExceeded"
-#define ERROR_UNSUPPORTED "io.perfmond.profiler.Unsupported"
-#define ERROR_FAILED "io.perfmond.profiler.Failed"
 
 /* A CPU or event profile needs passes only for the kernel's account of each thread's time. */
 #define ACCOUNTING_PERIOD_NS NS_PER_SECOND

@@ -17,8 +17,10 @@ struct survey {
 void survey_deinit(struct survey *survey);
 DEFINE_AUTO_VALUE(struct survey, survey_deinit)
 
-/* Reads through `tid` or, if that has exited, another thread. -ESRCH if the process has gone, -ETIMEDOUT if
- * reading hangs. */
+/*
+ * Reads through `tid` or, if that has exited, another thread. -ESRCH if the process has gone, -ETIMEDOUT if
+ * reading hangs.
+ */
 int survey_take(struct errand_runner *runner, uint32_t pid, uint32_t tid, struct survey *ret);
 
 /* Maps what the survey lists over `space`. Returns 1 if that changed it, 0 if not, or a negative errno. */

@@ -9,16 +9,6 @@
 /* A double holds every whole number up to this. */
 #define EXACT_LIMIT 0x1p53
 
-json_t *json_decimal(uint64_t value)
-{
-	return json_sprintf("%" PRIu64, value);
-}
-
-json_t *json_hex(uint64_t value)
-{
-	return json_sprintf("0x%" PRIx64, value);
-}
-
 static int compare_sums(const void *left, const void *right)
 {
 	const struct meter_row *a = &((const struct tally_sum *)left)->row;

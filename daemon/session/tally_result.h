@@ -28,7 +28,3 @@ json_t *tally_result(const struct meter_request *request, const struct tally_out
 
 /* All that was counted. */
 json_t *tally_whole_result(const struct meter_request *request, const struct tally_outcome *outcome);
-
-/* A 64-bit value, as a string of decimal or of hex digits. */
-json_t *json_decimal(uint64_t value);
-json_t *json_hex(uint64_t value);

@@ -194,7 +194,7 @@ static int add_ring(struct family *family, const struct counter *inherited, size
 			return 0;
 		if (size_bytes == page_bytes)
 			return error_set(
-				error, negative_errno(), METER_ERROR_LIMIT_EXCEEDED,
+				error, negative_errno(), ERROR_LIMIT_EXCEEDED,
 				"count fewer events or threads, or raise the daemon's RLIMIT_MEMLOCK",
 				"there is no memory to lock for the counts of threads that exit");
 		size_bytes /= 2;

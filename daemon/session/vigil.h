@@ -1,4 +1,5 @@
-/* Notices when every task that a target names has exited. It is embedded in its session, on the event loop.
+/*
+ * Notices when every task that a target names has exited. It is embedded in its session, on the event loop.
  */
 #pragma once
 

@@ -40,5 +40,6 @@ target_link_libraries(perfmond_worker PUBLIC perfmon_profile perfmon_stacks PRIV
 target_link_libraries(perfmond_worker PRIVATE perfmond_pet PkgConfig::ZSTD)
 
 # The daemon's end of it.
-add_library(perfmond_link STATIC link.c link_outbox.c)
+add_library(perfmond_link STATIC link.c link_outbox.c packet.c)
+target_include_directories(perfmond_link PUBLIC ..)
 target_link_libraries(perfmond_link PUBLIC perfmon_base PkgConfig::SYSTEMD)

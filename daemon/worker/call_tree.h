@@ -37,8 +37,10 @@ struct call_tree {
 
 void call_tree_deinit(struct call_tree *tree);
 
-/* Adds the parts of a trace that `contents` asks for, and counts it. Returns its leaf node, or a STACK_
- * value. */
+/*
+ * Adds the parts of a trace that `contents` asks for, and counts it. Returns its leaf node, or a STACK_
+ * value.
+ */
 int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_t contents,
 		      struct output_counts *counts);
 

@@ -1,4 +1,5 @@
-/* What passes over the socket of MESSAGE_DEBUG_SOCKET, a packet each way. The worker waits for each answer.
+/*
+ * What passes over the socket of MESSAGE_DEBUG_SOCKET, a packet each way. The worker waits for each answer.
  */
 #pragma once
 

@@ -186,12 +186,6 @@ static json_t *quality_to_json(const struct excerpt *excerpt)
 	/* clang-format on */
 }
 
-static int append_text(const char *text, size_t size, void *buffer)
-{
-	buffer_append(buffer, text, size);
-	return 0;
-}
-
 int excerpt_add(struct excerpt *excerpt, const struct message_segment *segment, int fd, struct buffer *output)
 {
 	const struct message_excerpt *request = &excerpt->selection.request;
@@ -210,7 +204,7 @@ int excerpt_add(struct excerpt *excerpt, const struct message_segment *segment, 
 	buffer_append(output, &head, sizeof(head));
 	if (json_object_update_new(chunk, json_pack("{s:o, s:s*}", "quality", quality_to_json(excerpt), "end",
 						    head.last ? "duration" : NULL)) < 0 ||
-	    json_dump_callback(chunk, append_text, output, JSON_COMPACT | JSON_REAL_PRECISION(9)) < 0)
+	    json_dump_callback(chunk, json_append_dumped, output, JSON_COMPACT | JSON_REAL_PRECISION(9)) < 0)
 		return -ENOMEM;
 
 	head.text_bytes = (uint32_t)(output->size - sizeof(head));

@@ -20,16 +20,6 @@ int64_t column_default(const char *column)
 	return strcmp(column, "wait") == 0 ? -1 : 0;
 }
 
-/* Takes the reference to `empty`. NULL if memory ran out. */
-static json_t *ensure(json_t *object, const char *name, json_t *empty)
-{
-	if (json_object_get(object, name))
-		json_decref(empty);
-	else
-		json_object_set_new(object, name, empty);
-	return json_object_get(object, name);
-}
-
 static int pad(json_t *column, const char *name, size_t rows)
 {
 	while (json_array_size(column) < rows)
@@ -47,7 +37,7 @@ static int join_columns(json_t *table, json_t *more)
 	json_object_foreach(table, name, column)
 		rows = max_u64(rows, json_array_size(column));
 	json_object_foreach(more, name, column) {
-		json_t *joined = ensure(table, name, json_array());
+		json_t *joined = json_ensure(table, name, json_array());
 
 		if (pad(joined, name, rows) < 0 || json_array_extend(joined, column) < 0)
 			return -EBADMSG;
@@ -83,10 +73,10 @@ static int join_chunk(struct source *source, json_t *chunk)
 			json_decref(*quality);
 			*quality = json_incref(value);
 		} else if (json_is_array(value)) {
-			r = join_rows(ensure(source->tables, name, json_array()), value);
+			r = join_rows(json_ensure(source->tables, name, json_array()), value);
 		} else if (json_is_object(value) && strcmp(name, "header") != 0 &&
 			   strcmp(name, "passes") != 0) {
-			r = join_columns(ensure(source->tables, name, json_object()), value);
+			r = join_columns(json_ensure(source->tables, name, json_object()), value);
 		}
 		if (r < 0)
 			break;

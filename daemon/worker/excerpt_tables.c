@@ -44,23 +44,16 @@ void excerpt_tables_begin(struct excerpt_tables *tables, const struct source *so
 	tables->chunk = chunk;
 }
 
-static json_t *ensure(json_t *object, const char *name, json_t *(*make)(void))
-{
-	if (!json_object_get(object, name))
-		json_object_set_new(object, name, make());
-	return json_object_get(object, name);
-}
-
 void excerpt_tables_append(struct excerpt_tables *tables, const char *name, json_t *row)
 {
 	AUTO(json_decref) json_t *taken = row;
-	json_t *table = ensure(tables->chunk, name, json_object);
+	json_t *table = json_ensure(tables->chunk, name, json_object());
 	const char *column;
 	json_t *cell;
 
 	tables->failed |= !taken;
 	json_object_foreach(taken, column, cell)
-		tables->failed |= json_array_append(ensure(table, column, json_array), cell) < 0;
+		tables->failed |= json_array_append(json_ensure(table, column, json_array()), cell) < 0;
 }
 
 json_t *excerpt_tables_row(const struct excerpt_tables *tables, const char *name, size_t row)
@@ -89,12 +82,6 @@ static int64_t remember(struct excerpt_tables *tables, enum excerpt_table table,
 	return copy;
 }
 
-static int append_text(const char *text, size_t size, void *buffer)
-{
-	buffer_append(buffer, text, size);
-	return 0;
-}
-
 /* Processes and threads are the same across segments though their names change. */
 static void make_key(const struct excerpt_tables *tables, enum excerpt_table table, int64_t index,
 		     const json_t *row, struct buffer *key)
@@ -110,7 +97,7 @@ static void make_key(const struct excerpt_tables *tables, enum excerpt_table tab
 
 		buffer_append(key, identity, sizeof(identity));
 	} else {
-		json_dump_callback(row, append_text, key, JSON_COMPACT | JSON_ENCODE_ANY);
+		json_dump_callback(row, json_append_dumped, key, JSON_COMPACT | JSON_ENCODE_ANY);
 	}
 }
 
@@ -155,7 +142,7 @@ static int64_t copy_row(struct excerpt_tables *tables, enum excerpt_table table,
 	if (r >= 0 && has_id)
 		json_object_set_new(row, "id", json_integer(id));
 	if (r > 0 || (r == 0 && has_id))
-		r = json_array_append(ensure(tables->chunk, table_names[table], json_array), row);
+		r = json_array_append(json_ensure(tables->chunk, table_names[table], json_array()), row);
 	tables->failed |= r < 0;
 	return r < 0 ? -1 : remember(tables, table, index, id);
 }

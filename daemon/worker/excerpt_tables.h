@@ -43,8 +43,10 @@ void excerpt_tables_deinit(struct excerpt_tables *tables);
 /* New rows go to `chunk`. Both are borrowed until the next call. */
 void excerpt_tables_begin(struct excerpt_tables *tables, const struct source *source, json_t *chunk);
 
-/* The dump's index for one of the segment's. A negative one stays; one that leads nowhere is -1, or -2 for a
- * stack. */
+/*
+ * The dump's index for one of the segment's. A negative one stays; one that leads nowhere is -1, or -2 for a
+ * stack.
+ */
 int64_t excerpt_tables_copy(struct excerpt_tables *tables, enum excerpt_table table, int64_t index);
 
 /* Appends a row, an object of integers, to a table of columns. Takes the reference. */

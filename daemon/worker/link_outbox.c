@@ -135,7 +135,9 @@ void outbox_send(struct outbox *outbox)
 		const ssize_t sent = send_block(outbox->socket_fd, block);
 
 		if (sent < 0) {
-			/* The second means that the worker has yet to take descriptors that were sent before.
+			/*
+			 * The second means that the worker has yet to take descriptors that were sent
+			 * before.
 			 */
 			if (errno != EAGAIN && errno != ETOOMANYREFS)
 				give_up(outbox);

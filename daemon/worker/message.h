@@ -252,7 +252,8 @@ struct message_excerpt {
 	char cgroup[4096];
 };
 
-/* The dump's next segment, claiming its descriptor, or with no bytes its end. Each is answered by an output.
+/*
+ * The dump's next segment, claiming its descriptor, or with no bytes its end. Each is answered by an output.
  */
 struct message_segment {
 	struct message message;

@@ -20,7 +20,8 @@ static bool is_unit(const char *name)
 	return false;
 }
 
-/* As in "docker-ID.scope", "cri-containerd-ID.scope" or a bare "ID". Monitors run outside their containers.
+/*
+ * As in "docker-ID.scope", "cri-containerd-ID.scope" or a bare "ID". Monitors run outside their containers.
  */
 static const char *find_container_id(const char *name)
 {

@@ -8,7 +8,8 @@
 
 #define INTERPRETER_LOOP "_PyEval_EvalFrameDefault"
 
-/* This far into the loop's function, its activation may be linked in but still hold an earlier call's frame.
+/*
+ * This far into the loop's function, its activation may be linked in but still hold an earlier call's frame.
  */
 #define PROLOGUE_BYTES 256
 

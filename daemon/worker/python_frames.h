@@ -5,8 +5,10 @@
 #include "stacks/unwinder.h"
 #include "worker/runtime_frames.h"
 
-/* Appends the frames in `copy` that belong to a frame of `stack`, and cuts that where they are cut. Returns 0
- * or -ENOMEM. */
+/*
+ * Appends the frames in `copy` that belong to a frame of `stack`, and cuts that where they are cut. Returns
+ * 0  or -ENOMEM.
+ */
 int python_frames_add(struct runtime_frames *frames, struct cursor copy, struct user_stack *stack);
 
 /* The line of an instruction, by a code object's line table or the start of one. 0 if that does not tell. */

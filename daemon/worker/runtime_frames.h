@@ -26,8 +26,10 @@ struct runtime_frames {
 void runtime_frames_deinit(struct runtime_frames *frames);
 void runtime_frames_clear(struct runtime_frames *frames);
 
-/* Fills an empty list for the capture whose user stack is `stack`, which ends where Python's frames did not
- * fit. Returns 0 or -ENOMEM. */
+/*
+ * Fills an empty list for the capture whose user stack is `stack`, which ends where Python's frames did not
+ * fit. Returns 0 or -ENOMEM.
+ */
 int runtime_frames_find(struct runtime_frames *frames, const struct catalog_process *process,
 			const struct capture *capture, struct user_stack *stack);
 

@@ -54,8 +54,10 @@ void snapshot_add(struct waits *waits, struct roster_thread *thread, const struc
 		thread->awaits_sample |= !is_sample;
 		return;
 	}
-	/* What a pass saw stands against later samples: with the target suspended, it is the consistent
-	 * picture. */
+	/*
+	 * What a pass saw stands against later samples: with the target suspended, it is the consistent
+	 * picture.
+	 */
 	if (had_stack && (is_sample ? !thread->awaits_sample : capture->time_ns < place->seen_ns))
 		return;
 

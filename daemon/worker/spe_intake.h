@@ -1,4 +1,5 @@
-/* One session's SPE records in the worker: names each one's instruction, and adds it to the session's tally.
+/*
+ * One session's SPE records in the worker: names each one's instruction, and adds it to the session's tally.
  */
 #pragma once
 

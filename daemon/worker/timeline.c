@@ -208,8 +208,10 @@ void timeline_open(struct timeline *timeline, struct roster_thread *thread, cons
 	if (capture->flags & CAPTURE_HAS_TIMES)
 		before_ns = min_u64(before_ns, capture->running_ns);
 
-	/* The first pass takes a while to get round. A thread that it finds blocked counts as so from the
-	 * start. */
+	/*
+	 * The first pass takes a while to get round. A thread that it finds blocked counts as so from the
+	 * start.
+	 */
 	if (timeline->in_first_pass && capture->kind == CAPTURE_PASS &&
 	    span_state_of(capture->state) == SPAN_BLOCKED)
 		before_ns = UINT64_MAX;

@@ -54,8 +54,10 @@ int32_t waits_add(struct waits *waits, const struct roster_thread *thread, const
 /* The capture's own account of that wait, if it tells who holds it, or that nobody is known to. Else NULL. */
 const struct wait *waits_read_owner(const struct waits *waits, int32_t wait, const struct capture *capture);
 
-/* For a recording: notes the owner at `at_ns`. The first of a wait counts from the start of the thread's
- * span. */
+/*
+ * For a recording: notes the owner at `at_ns`. The first of a wait counts from the start of the thread's
+ * span.
+ */
 void waits_follow_owner(struct waits *waits, const struct roster_thread *thread,
 			const struct capture *capture, uint64_t at_ns);
 

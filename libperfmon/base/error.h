@@ -2,6 +2,9 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
+
+#include <errno.h>
 
 struct error {
 	const char *name;   /* a string literal, such as "io.perfmond.profiler.NoSuchProcess" */
@@ -24,3 +27,8 @@ void error_fill_invalid(struct error *error, const char *parameter, const char *
 
 /* For `return error_invalid(error, "frequency", "must be at most %d", limit);`. Yields -EINVAL. */
 #define error_invalid(error, ...) (error_fill_invalid(error, __VA_ARGS__), -EINVAL)
+
+static inline bool error_is_refusal(int negative_errno)
+{
+	return negative_errno == -EPERM || negative_errno == -EACCES;
+}

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/utf8.h"
@@ -11,4 +12,29 @@ json_t *json_text(const char *text)
 	utf8_append_valid(&valid, text, strlen(text));
 	const char *result = buffer_text(&valid);
 	return result ? json_string_nocheck(result) : NULL;
+}
+
+json_t *json_decimal(uint64_t value)
+{
+	return json_sprintf("%" PRIu64, value);
+}
+
+json_t *json_hex(uint64_t value)
+{
+	return json_sprintf("0x%" PRIx64, value);
+}
+
+json_t *json_ensure(json_t *object, const char *name, json_t *empty)
+{
+	if (json_object_get(object, name))
+		json_decref(empty);
+	else
+		json_object_set_new(object, name, empty);
+	return json_object_get(object, name);
+}
+
+int json_append_dumped(const char *text, size_t size, void *buffer)
+{
+	buffer_append(buffer, text, size);
+	return ((struct buffer *)buffer)->failed ? -1 : 0;
 }

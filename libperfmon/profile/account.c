@@ -75,7 +75,6 @@ static int settle_sightings(struct builder *builder, struct evidence_set *owners
 	ID_MAP_FOREACH(entry, &builder->sightings)
 		sorted[count++] = (struct sighting){ entry->key, entry->number };
 	id_map_deinit(&builder->sightings);
-	builder->sightings = (struct id_map){ 0 };
 	qsort(sorted, count, sizeof(*sorted), compare_sightings);
 
 	uint64_t sum = 0;

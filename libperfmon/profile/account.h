@@ -18,8 +18,10 @@ struct account_share {
 	uint64_t cumulative_weight; /* of this one and those before it in its evidence */
 };
 
-/* A thread's nanoseconds in one state; in an event profile, its count, as running. Many parts may borrow the
- * same evidence. */
+/*
+ * A thread's nanoseconds in one state; in an event profile, its count, as running. Many parts may borrow the
+ * same evidence.
+ */
 struct account_part {
 	uint64_t amount;
 	struct account_evidence
@@ -54,8 +56,10 @@ struct account_weights {
 	size_t capacity;
 };
 
-/* May reorder the profile's spans, so that each thread's are in time order. `filter` may be NULL. Returns 0
- * or -ENOMEM. */
+/*
+ * May reorder the profile's spans, so that each thread's are in time order. `filter` may be NULL. Returns 0
+ * or -ENOMEM.
+ */
 int account_build(struct account *account, struct profile *profile, const struct account_filter *filter);
 
 void account_deinit(struct account *account);
@@ -71,7 +75,9 @@ static inline bool account_takes_stack(const struct account *account, int32_t st
 /* Says nothing of its event. */
 bool account_takes_sample(const struct account *account, const struct profile_sample *sample);
 
-/* Also gives the part of the span that is in the time range. A running span has no stack to match a function.
+/*
+ * Also gives the part of the span that is in the time range. A running span has no stack to match a
+ * function.
  */
 bool account_takes_span(const struct account *account, const struct profile_span *span,
 			uint64_t *ret_start_ns, uint64_t *ret_end_ns);

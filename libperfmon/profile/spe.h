@@ -158,6 +158,8 @@ void spe_decoder_restart(struct spe_decoder *decoder, uint64_t offset);
 
 #define SPE_MAX_ENCODED_BYTES 100
 
-/* Writes the packets of what is `present`, without padding, ending in a timestamp or END. Returns their size.
+/*
+ * Writes the packets of what is `present`, without padding, ending in a timestamp or END. Returns their
+ * size.
  */
 size_t spe_record_encode(const struct spe_record *record, uint8_t ret_bytes[static SPE_MAX_ENCODED_BYTES]);

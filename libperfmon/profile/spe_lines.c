@@ -9,7 +9,8 @@
 #define CREDIT_FOR_ACCESS SPE_LINE_WAYS
 #define CREDIT_FOR_SHARED_ACCESS 64
 #define MAX_PRIVATE_CREDIT 64
-/* Of the single accesses by strangers to a full set. A hot line soon gets its turn, and a flood costs less.
+/*
+ * Of the single accesses by strangers to a full set. A hot line soon gets its turn, and a flood costs less.
  */
 #define ADMIT_ONE_IN 7
 

@@ -32,8 +32,10 @@ int spe_tally_new(const struct spe_tally_config *config, struct spe_tally **ret)
 void spe_tally_free(struct spe_tally *tally);
 DEFINE_AUTO(struct spe_tally *, spe_tally_free)
 
-/* All that is `present` may be written out: first zero what the client may not see. Returns 0, -ENOMEM or the
- * listener's failure. */
+/*
+ * All that is `present` may be written out: first zero what the client may not see. Returns 0, -ENOMEM or
+ * the  listener's failure.
+ */
 int spe_tally_add(struct spe_tally *tally, const struct spe_record *record, const struct spe_origin *origin);
 
 /* True once so much has gathered that a chunk should be written now. */

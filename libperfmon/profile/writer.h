@@ -14,11 +14,6 @@ struct recording_writer {
 	uint64_t size_bytes; /* of the whole frames written */
 };
 
-#define RECORDING_WRITER_INIT            \
-	{                                \
-		.file = OUTPUT_FILE_INIT \
-	}
-
 void recording_writer_deinit(struct recording_writer *writer);
 DEFINE_AUTO_VALUE(struct recording_writer, recording_writer_deinit)
 

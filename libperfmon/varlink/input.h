@@ -50,9 +50,3 @@ ssize_t varlink_input_read(struct varlink_input *input, int fd);
  * Once the stream has ended, what is left is a last message, unless it is only white space.
  */
 int varlink_input_next(struct varlink_input *input, struct varlink_message *ret);
-
-/* Whether bytes are buffered that varlink_input_next() has not looked at. */
-static inline bool varlink_input_has_unscanned(const struct varlink_input *input)
-{
-	return input->scanned < input->bytes.size;
-}

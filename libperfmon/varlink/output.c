@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/json.h"
+
 /* An emptied queue gives back a buffer that is larger than this. */
 #define KEPT_BYTES ((size_t)256 * 1024)
 
@@ -15,17 +17,9 @@ void varlink_output_deinit(struct varlink_output *output)
 	*output = (struct varlink_output){ 0 };
 }
 
-static int append_piece(const char *piece, size_t size, void *context)
-{
-	struct buffer *bytes = context;
-
-	buffer_append(bytes, piece, size);
-	return bytes->failed ? -1 : 0;
-}
-
 void varlink_output_append_json(struct varlink_output *output, const json_t *value)
 {
-	if (json_dump_callback(value, append_piece, &output->bytes, JSON_COMPACT | JSON_ENCODE_ANY) < 0)
+	if (json_dump_callback(value, json_append_dumped, &output->bytes, JSON_COMPACT | JSON_ENCODE_ANY) < 0)
 		output->bytes.failed = true;
 }
 

@@ -17,13 +17,6 @@ struct glyph {
 	size_t columns;
 };
 
-/* Controls, line separators, and the marks that reorder the text around them. */
-static bool is_harmful(uint32_t code)
-{
-	return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-	       (code >= 0x2066 && code <= 0x2069);
-}
-
 static struct glyph take_glyph(const char **text)
 {
 	struct glyph glyph = { .columns = 1 };
@@ -32,7 +25,7 @@ static struct glyph take_glyph(const char **text)
 
 	if (size == 0) {
 		glyph.size = (size_t)snprintf(glyph.bytes, sizeof(glyph.bytes), UTF8_REPLACEMENT);
-	} else if (is_harmful(code)) {
+	} else if (utf8_is_harmful(code)) {
 		glyph.size = (size_t)snprintf(glyph.bytes, sizeof(glyph.bytes),
 					      code < 0x80 ? "\\x%02x" : "\\u%04x", code);
 		glyph.columns = glyph.size;
@@ -141,15 +134,9 @@ void text_set_color(struct buffer *out, const struct text_style *style, enum tex
 		buffer_printf(out, "\033[%dm", codes[color]);
 }
 
-static int append_piece(const char *piece, size_t size, void *out)
-{
-	buffer_append(out, piece, size);
-	return 0;
-}
-
 void text_append_json(struct buffer *out, const json_t *value)
 {
-	if (json_dump_callback(value, append_piece, out,
+	if (json_dump_callback(value, json_append_dumped, out,
 			       JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) < 0)
 		out->failed = true;
 	buffer_append_text(out, "\n");

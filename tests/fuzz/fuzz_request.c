@@ -1,5 +1,7 @@
-/* Framing, the envelope and the parameters. The input is what a client sends, after a byte for the size of a
- * read. */
+/*
+ * Framing, the envelope and the parameters. The input is what a client sends, after a byte for the size of a
+ * read.
+ */
 #include "server/request.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Any bytes decode the same whole and in pieces, and each record survives being encoded, summed and listed.
+/*
+ * Any bytes decode the same whole and in pieces, and each record survives being encoded, summed and listed.
  */
 #include <string.h>
 

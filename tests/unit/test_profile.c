@@ -149,7 +149,8 @@ struct actor {
 	struct profile_times sums;
 };
 
-/* Adds a period in which each thread has one state. As in a pass, one that stays blocked is not read again.
+/*
+ * Adds a period in which each thread has one state. As in a pass, one that stays blocked is not read again.
  */
 static void add_period(struct profile *profile, struct actor *actors, struct random *random)
 {

@@ -1,5 +1,7 @@
-/* What the server promises to methods: kept calls, back-pressure, close hooks and the peer. Over real
- * sockets. */
+/*
+ * What the server promises to methods: kept calls, back-pressure, close hooks and the peer. Over real
+ * sockets.
+ */
 #include <grp.h>
 #include <setjmp.h>
 #include <stdarg.h>

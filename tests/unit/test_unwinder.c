@@ -149,8 +149,10 @@ static void signal_frame_leads_on_to_the_root(void **state)
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, NULL);
 	raise(SIGUSR1);
 #if defined(__aarch64__)
-	/* libdw loses its way at the trampoline. From the root: callers, the interrupted code, the
-	 * trampoline. */
+	/*
+	 * libdw loses its way at the trampoline. From the root: callers, the interrupted code, the
+	 * trampoline.
+	 */
 	unwind(&taken.input, &walked);
 	assert_true(walked.is_whole);
 	assert_int_equal(walked.count, libgcc_count + 3);

@@ -27,6 +27,8 @@ struct lack_log {
 
 void lack_log_note(struct lack_log *log, uint32_t lacks);
 
-/* `error` is that of suspension_begin(), or -EDEADLK for another daemon. Only the first few processes are
- * named. */
+/*
+ * `error` is that of suspension_begin(), or -EDEADLK for another daemon. Only the first few processes are
+ * named.
+ */
 void lack_log_not_suspended(struct lack_log *log, const struct stamp *process, int error);

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "pet/proc/lack.h"
 
 /* More than the kernel needs to take a thread out of its system call, or to put it back. */
@@ -21,11 +22,6 @@ void sighting_deinit(struct sighting *sighting)
 static bool is_blocked(enum capture_state state)
 {
 	return state != CAPTURE_RUNNING && state != CAPTURE_RUNNABLE;
-}
-
-static bool is_refusal(int error)
-{
-	return error == -EPERM || error == -EACCES;
 }
 
 /* /proc does not tell running from runnable, but a thread cannot be running on this thread's CPU. */
@@ -74,7 +70,7 @@ static void copy_user_stack(struct sighting *sighting, struct look *look)
 				    capture->registers[CAPTURE_REGISTER_SP], &memo->stack);
 		r = user_stack_copy(memo->stack, capture, &sighting->user_stack);
 	}
-	if (is_refusal(r))
+	if (error_is_refusal(r))
 		look->lacks |= LACK_TRACE_PERMISSION;
 	if (r < 0)
 		capture->valid_registers = 0;
@@ -91,7 +87,7 @@ static void observe_block(struct sighting *sighting, struct look *look)
 		return;
 
 	const int r = user_position_read(look->tasks_fd, capture->tid, capture);
-	if (is_refusal(r))
+	if (error_is_refusal(r))
 		look->lacks |= LACK_TRACE_PERMISSION;
 	if (r == -EAGAIN)
 		capture->flags |= CAPTURE_TORN;
@@ -285,19 +281,9 @@ static void add_capture(struct sighting *sighting, struct batch *batch)
 
 	capture->kernel_bytes = (uint32_t)sighting->kernel_names.size;
 	capture->data_bytes = (uint32_t)sighting->user_stack.size;
-	capture->size = (uint32_t)sizeof(*capture) + capture->kernel_bytes + capture->data_bytes;
 	if (capture->kernel_bytes)
 		capture->flags |= CAPTURE_KERNEL_NAMES;
-
-	uint8_t *to = batch_add(batch, ITEM_CAPTURE, capture->time_ns, capture->size);
-	if (!to)
-		return;
-
-	to = mempcpy(to, capture, sizeof(*capture));
-	if (capture->kernel_bytes)
-		to = mempcpy(to, sighting->kernel_names.data, capture->kernel_bytes);
-	if (capture->data_bytes)
-		memcpy(to, sighting->user_stack.data, capture->data_bytes);
+	batch_add_stacks(batch, capture, sighting->kernel_names.data, sighting->user_stack.data);
 }
 
 void sighting_report(struct sighting *sighting, struct look *look)

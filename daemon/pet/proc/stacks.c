@@ -123,8 +123,10 @@ int user_stack_copy(struct address_range stack, struct capture *capture, struct 
 		end = min_u64(end, initial_sp + 16);
 
 	buffer_clear(bytes);
-	/* The end of any other mapping, such as a heap that holds a coroutine, may be far from the stack's
-	 * top. */
+	/*
+	 * The end of any other mapping, such as a heap that holds a coroutine, may be far from the stack's
+	 * top.
+	 */
 	const bool is_first_stack = end == initial_sp + 16;
 	const size_t wanted = min_u64(saturating_sub(end, start),
 				      is_first_stack ? BLOCKED_STACK_MAX_BYTES : BLOCKED_PART_MAX_BYTES);

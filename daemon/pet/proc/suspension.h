@@ -12,7 +12,8 @@
 #include "base/clock.h"
 #include "bpf/capture.h"
 
-/* How long a process has to stop, and how long it then stays so at most: this, and a little for each thread.
+/*
+ * How long a process has to stop, and how long it then stays so at most: this, and a little for each thread.
  */
 #define SUSPENSION_LIMIT_NS (500 * NS_PER_MS)
 #define SUSPENSION_LIMIT_PER_THREAD_NS (200 * NS_PER_US)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "pet/proc/look_errand.h"
 #include "ring/slots.h"
 
@@ -333,7 +334,7 @@ static bool examine(struct watch *watch, struct watch_context *context)
 	if (tasks_fd == -ESRCH || has_exited(watch))
 		return false;
 
-	watch->settled = tasks_fd == -EPERM || tasks_fd == -EACCES;
+	watch->settled = error_is_refusal(tasks_fd);
 	if (tasks_fd < 0) {
 		lack_log_note(&context->lacks, watch->settled ? 0 : LACK_RESOURCES);
 		return true;

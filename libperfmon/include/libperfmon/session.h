@@ -40,7 +40,8 @@ enum perfmon_session_flags {
 	PERFMON_SESSION_SUSPEND = 1 << 0,
 	/* Leave each process out until its next exec. */
 	PERFMON_SESSION_AFTER_EXEC = 1 << 1,
-	/* For perfmon_client_stacks(): a thread with an earlier one's frames has only its index, "framesOf".
+	/*
+	 * For perfmon_client_stacks(): a thread with an earlier one's frames has only its index, "framesOf".
 	 */
 	PERFMON_SESSION_SHARE_FRAMES = 1 << 2,
 	/*
