@@ -1,5 +1,6 @@
 #include "keeper.h"
 
+#include <setjmp.h>
 #include <stdatomic.h>
 #include <sys/timerfd.h>
 
@@ -33,6 +34,8 @@ struct keeper {
 };
 
 static _Thread_local struct keeper *own_keeper;
+/* For a thread that was given up. pthread_exit() loads a library, and aborts if it cannot. */
+static _Thread_local jmp_buf way_out;
 
 /* 0 stops the timer. */
 static void set_timer(const struct keeper *keeper, uint64_t after_ns)
@@ -43,8 +46,10 @@ static void set_timer(const struct keeper *keeper, uint64_t after_ns)
 
 static void *kept_main(void *argument)
 {
-	struct keeper *keeper = own_keeper = argument;
+	if (setjmp(way_out) != 0)
+		return NULL;
 
+	struct keeper *keeper = own_keeper = argument;
 	pthread_mutex_lock(&keeper->mutex);
 	keeper->tid = gettid();
 	pthread_mutex_unlock(&keeper->mutex);
@@ -74,7 +79,7 @@ void keeper_run(const struct errand *errand, void *job)
 	errand->run(job);
 	if (atomic_exchange(&watched.is_claimed, true)) {
 		errand->discard(job);
-		pthread_exit(NULL);
+		longjmp(way_out, 1);
 	}
 	watch(own_keeper, NULL);
 	pulse_beat();

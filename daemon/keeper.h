@@ -16,7 +16,7 @@ int keeper_new(const char *name, void (*work)(void *argument), void *argument, s
 void keeper_free(struct keeper *keeper);
 
 /*
- * For such a thread alone, with no lock held. If it is given up, this does not return: whenever `run` does,
- * the thread discards the job and ends. The job may lie on its stack.
+ * For such a thread alone, with no lock held and nothing left to clean up. If it is given up, this does not
+ * return: whenever `run` does, the thread discards the job and ends. The job may lie on its stack.
  */
 void keeper_run(const struct errand *errand, void *job);

@@ -155,11 +155,13 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 	*(volatile __u64 *)&lane->copy_started_ns = capture->time_ns;
 	/* Through memory, or the verifier would follow all the rest once for each outcome. */
 	*(volatile __u32 *)&lane->held_bytes = (__u32)copy_short_stack(task, capture, wanted);
-	wanted = locate_blocked_switch(task, capture, wanted, *(volatile __u32 *)&lane->held_bytes);
-	if (capture->outer.kind != STACK_OWN)
+	const __u64 guessed = wanted;
+	wanted = locate_blocked_switch(task, capture, guessed, *(volatile __u32 *)&lane->held_bytes);
+	/* The target's memory has a say in `wanted`, and what follows the held bytes is another capture's. */
+	if (wanted != guessed || capture->outer.kind != STACK_OWN)
 		lane->held_bytes = 0;
 	if (lane->held_bytes)
-		capture->data_bytes = (__u32)wanted;
+		capture->data_bytes = (__u32)guessed;
 	if (wanted > BLOCKED_PART_MAX_BYTES)
 		wanted = choose_part(control, lane, task, capture, wanted);
 
@@ -197,11 +199,10 @@ static __always_inline enum visit_result copy_blocked_stack(const struct control
 /* The scheduler adds a wait to `run_delay` only once it is over. */
 static __always_inline void add_current_wait(struct task_struct *task, struct capture *capture)
 {
-	/* On the scheduler's clock, which BPF cannot read, this thread's own arrival was a moment ago. */
-	__u64 now = bpf_get_current_task_btf()->sched_info.last_arrival;
-	__u64 queued = task->sched_info.last_queued;
+	const __u64 queued = capture->state == CAPTURE_RUNNABLE ? task->sched_info.last_queued : 0;
+	const __u64 now = queued ? scheduler_now_ns() : 0;
 
-	if (capture->state == CAPTURE_RUNNABLE && queued && queued < now)
+	if (queued < now)
 		capture->runnable_ns += now - queued;
 }
 

@@ -4,9 +4,21 @@
 #include "bpf/wait_file.bpf.h"
 #include "bpf/wait_owner.bpf.h"
 
+/* BPF cannot read the scheduler's clock. This CPU's was last updated at most a tick ago. */
+static __always_inline __u64 scheduler_now_ns(void)
+{
+	const __u64 self = bpf_get_current_task();
+
+	if (!bpf_core_field_exists(AS(task_struct, self)->se.cfs_rq))
+		return BPF_CORE_READ(TASK(self), sched_info.last_arrival);
+
+	const struct task_struct___wait *task = AS(task_struct, self);
+	return BPF_CORE_READ(task, se.cfs_rq, rq, clock);
+}
+
 /*
  * The scheduler notes when a task last ran on a clock of its CPU's own, which leaves out interrupts and
- * stolen time, and stands still between its updates. On the common clock, this thread arrived a moment ago.
+ * stolen time, and stands still between its updates.
  */
 static __always_inline void read_age(struct task_struct___wait *task, struct wait *wait)
 {
@@ -16,7 +28,7 @@ static __always_inline void read_age(struct task_struct___wait *task, struct wai
 	const struct rq___wait *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
 	const __u64 left_ns = BPF_CORE_READ(task, se.exec_start);
 	const __u64 updated_ns = BPF_CORE_READ(queue, clock);
-	const __u64 now_ns = BPF_CORE_READ(TASK(bpf_get_current_task()), sched_info.last_arrival);
+	const __u64 now_ns = scheduler_now_ns();
 	const __s64 age_ns = (__s64)(BPF_CORE_READ(queue, clock_task) - left_ns);
 
 	if (!left_ns || !updated_ns || age_ns < 0)

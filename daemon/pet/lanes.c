@@ -125,6 +125,10 @@ static void harvest(struct lanes *lanes, const struct lane *lane, struct lane_to
 	for (uint32_t offset = 0; offset < lane->used_bytes;) {
 		const struct capture *capture = (const struct capture *)(lane->data + offset);
 
+		if (capture->size < sizeof(*capture) || capture->size > sizeof(lane->data) - offset) {
+			ledger_lose(lanes->ledger, capture->sessions, LOSS_QUEUE, 1);
+			break;
+		}
 		offset += capture->size;
 		capture = stack_parts_add(&lanes->parts, capture);
 		if (!capture)

@@ -15,6 +15,7 @@ struct subscriber {
 	uint32_t wishes;
 	uint64_t ticket;
 	uint64_t passed_ns; /* when its last pass began */
+	uint64_t gap_ns;    /* and how long after the one before */
 	struct pet_status status;
 };
 
@@ -59,7 +60,10 @@ static void take_wishes(struct subscriber *subscriber, uint32_t slot, struct tur
 	subscriber->wishes = 0;
 }
 
-/* Passes that keep time are less than two periods apart. */
+/*
+ * Passes that keep time are less than two periods apart. Where all are late, none counts as so: each span
+ * then starts as late as it ends.
+ */
 static uint64_t overdue_ns(const struct pet *pet, uint64_t due)
 {
 	uint64_t latest_ns = 0;
@@ -69,7 +73,9 @@ static uint64_t overdue_ns(const struct pet *pet, uint64_t due)
 
 		if (!subscriber->passed_ns || !subscriber->schedule.period_ns)
 			return UINT64_MAX;
-		latest_ns = max_u64(latest_ns, subscriber->passed_ns + 2 * subscriber->schedule.period_ns);
+		latest_ns =
+			max_u64(latest_ns, subscriber->passed_ns + 2 * max_u64(subscriber->schedule.period_ns,
+									       subscriber->gap_ns));
 	}
 	return latest_ns;
 }
@@ -108,9 +114,11 @@ static void record_pass(struct pet *pet, const struct turn *turn, const struct p
 			uint64_t start_ns, uint64_t end_ns)
 {
 	SLOT_FOREACH(slot, turn->request.due) {
-		struct pet_status *status = &pet->subscribers[slot].status;
+		struct subscriber *subscriber = &pet->subscribers[slot];
+		struct pet_status *status = &subscriber->status;
 
-		pet->subscribers[slot].passed_ns = start_ns;
+		subscriber->gap_ns = subscriber->passed_ns ? start_ns - subscriber->passed_ns : 0;
+		subscriber->passed_ns = start_ns;
 		status->passes++;
 		status->last_ns = end_ns - start_ns;
 		status->total_ns += status->last_ns;

@@ -204,6 +204,8 @@ void courier_deliver(struct courier *courier, uint32_t worker, struct process *p
 
 	outbox_push(&recipient->outbox, MESSAGE_CAPTURE, &message, sizeof(message), capture, capture->size,
 		    -1);
+	/* The longer a sample waits, the likelier it is that other generated code has taken the place. */
+	recipient->outbox.is_due |= (process->jit.sent_to & slot_bit(worker)) != 0;
 	ledger_deliver(courier->ledger, message.sessions, capture_sample_count(capture),
 		       capture->kind == CAPTURE_PASS);
 }

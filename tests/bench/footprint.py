@@ -23,16 +23,20 @@ def bpf_bytes(pid):
                 for fields in descriptor_fields(pid) if "memlock" in fields}.values())
 
 
-def mapped_bpf_bytes(pid):
-    """The part of that which is in the daemon's resident memory as well."""
-    sizes = re.findall(r"anon_inode:bpf-map\n(?:.*\n)*?Rss: +(\d+) kB", Path(f"/proc/{pid}/smaps").read_text())
+def mapped_bytes(pid, name, field):
+    """The sum of a field of smaps over the mappings of this kind of kernel object."""
+    sizes = re.findall(rf"anon_inode:{re.escape(name)}\n(?:.*\n)*?{field}: +(\d+) kB",
+                       Path(f"/proc/{pid}/smaps").read_text())
     return sum(map(int, sizes)) << 10
 
 
 def memory_rows(case, what, field, target_mib, clients=()):
     parts = [status_bytes(pids, field) for pids in ([case.daemon.pid], case.daemon.workers(), clients)]
-    parts[0] -= mapped_bpf_bytes(case.daemon.pid)
-    parts.append(bpf_bytes(case.daemon.pid))
+    # Mapped BPF memory is counted with the rest of it. Not every kernel counts perf rings as resident.
+    pid = case.daemon.pid
+    parts[0] += mapped_bytes(pid, "[perf_event]", "Size") - mapped_bytes(pid, "[perf_event]", "Rss")
+    parts[0] -= mapped_bytes(pid, "bpf-map", "Rss")
+    parts.append(bpf_bytes(pid))
     return [Row(what, f"{sum(parts) / MIB:.1f} MiB", target=f"<= {target_mib} MiB", met=sum(parts) <= target_mib * MIB),
             Cost(*parts).row("MiB", MIB)]
 

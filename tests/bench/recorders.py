@@ -1,7 +1,9 @@
 """Profilers that run in the background for as long as a `with` block, and then check what they recorded."""
 
 import contextlib
+import re
 import signal
+from pathlib import Path
 
 from harness import wait_until
 from measuring import attached_hooks
@@ -31,6 +33,9 @@ class Ours:
         if self.client.alive:
             self.client.send_signal(signal.SIGINT)
         self.case.assertEqual(self.client.wait(), 0, self.client.log)
+
+    def written_bytes(self):
+        return int(re.search(r"wchar: (\d+)", Path(f"/proc/{self.pid}/io").read_text())[1])
 
     def _sessions(self):
         return self.case.daemon.call("ListSessions")["sessions"]

@@ -21,11 +21,11 @@ def start(case, usual_threads):
     return pid, threads
 
 
-def rests(recorder):
-    """Whether the client gets nothing to do for longer than the time between two chunks."""
-    before = cpu_ns([recorder.pid])
+def rests(pids):
+    """Whether they have next to nothing to do for longer than the time between two chunks."""
+    before = cpu_ns(pids)
     time.sleep(0.4)
-    return cpu_ns([recorder.pid]) - before < 1e6
+    return cpu_ns(pids) - before < 5e6
 
 
 def measure_first_pass(case):
@@ -34,8 +34,9 @@ def measure_first_pass(case):
     def record():
         before = Cost.read(case)
         with Ours(case, "-F", 1, "-p", pid) as recorder:
-            wait_until(lambda: rests(recorder), "the first chunk to be written")
+            wait_until(lambda: rests([*daemon_pids(case), recorder.pid]), "the first chunk to be written")
             first = Cost.read(case, [recorder]) - before
+            case.assertGreater(recorder.written_bytes(), threads, "the threads are not in the file yet")
             peak_bytes = status_bytes([*daemon_pids(case), recorder.pid], "VmHWM")
             recorder.stop()
             whole = Cost.read(case) - before

@@ -7,6 +7,7 @@ import sys
 import time
 
 from harness import ALICE, BOB, BUILD, TestCase, wait_until
+from harness.process import await_sleepers
 
 # Passes inherited descriptors to the daemon as systemd's store would: NAME=PATH ... -- COMMAND
 PASS_STORED = """
@@ -82,6 +83,8 @@ class Dumps(HistoryCase):
         self.start_history()
         sleepers = self.start_workload("sleepers")
         spinner = self.start("sh", "-c", "while :; do :; done")
+        await_sleepers(sleepers.pid, "epoll")
+        wait_until(lambda: "wait_in_epoll" in self.dump_text(), "the history to see the sleeper")
         start = time.monotonic()
         self.reload(Frequency=50)
         wait_until(lambda: len(self.segments()) == 2, "a second segment")

@@ -49,7 +49,7 @@ class Lockstep(WithDaemon):
     """The workload's period is the sampling period."""
 
     def test_lockstep_with_sleep_between(self):
-        workload = self.start_workload("lockstep", 10_000_000, 2000, "sleep")
+        workload = self.start_workload("lockstep", 10_000_000, 6000, "sleep")
         profile, [truth] = self.profile_to_end(workload, periodNs=10_000_000)
         stacks = profile.folded.thread("periodic")
         self.assertShare(stacks.under("periodic", "job"), stacks, truth["job"] / truth["lifetime"])

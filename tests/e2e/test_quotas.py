@@ -147,16 +147,21 @@ class Budget(Limited):
         workload = self.start_workload("alpha")
         # Its passes keep the daemon over the budget, however little CPU time the workload gets.
         self.start_recording(target={"pids": [self.start_workload("crowd", 200, 20).pid]}, frequency=1000)
-        recording = self.start_recording(target={"pids": [workload.pid]}, events="cpu-clock", frequency=10000)
         clock = ~workload.pid << 3 | 2
+        before_start = time.clock_gettime(clock)
+        recording = self.start_recording(target={"pids": [workload.pid]}, events="cpu-clock", frequency=10000)
         start = time.clock_gettime(clock)
         wait_until(lambda: self.is_slowed(recording), "quality to name the budget")
         slowed = time.clock_gettime(clock)
         wait_until(lambda: time.clock_gettime(clock) > max(2 * slowed - start, slowed + 0.5), "as much work again")
-        used = time.clock_gettime(clock) - start
+        # Its time in the recording lies between these two.
+        workload.send_signal(signal.SIGSTOP)
+        least = time.clock_gettime(clock) - start
         profile = recording.stop()
-        self.assertLess(profile.quality["samples"], 0.9 * 10000 * used)
-        self.assertAlmostEqual(profile.folded.weight / 1e9, used, delta=0.15 * used)
+        most = time.clock_gettime(clock) - before_start
+        workload.send_signal(signal.SIGCONT)
+        self.assertLess(profile.quality["samples"], 0.9 * 10000 * most)
+        self.assertTrue(0.85 * least < profile.folded.weight / 1e9 < 1.15 * most, (least, profile.folded.weight, most))
 
 
 class Failures(KnownAnswers):

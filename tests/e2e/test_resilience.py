@@ -1,13 +1,14 @@
 """Overload, stuck targets, crowds and kills: what is lost is counted, and nothing else suffers."""
 
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
 
 from harness import wait_until, workload_program
 from harness.known_answers import KnownAnswers
-from harness.process import thread_status
+from harness.process import await_sleepers, thread_status
 
 
 def has_ended(pid):
@@ -61,7 +62,19 @@ class Overload(KnownAnswers):
         self.run_program("sleep", 1)
         self.daemon.send_signal(signal.SIGCONT)
         stacks = recording.stop().folded
-        self.assertGreater(stacks.under("core_sys_select_[k]").seconds, 0.9, stacks)
+        # The kernel's note of a block's age leaves out stolen time.
+        self.assertGreater(stacks.under("core_sys_select_[k]").seconds, 0.5, stacks)
+
+    def test_a_false_top_of_the_stack_gets_only_the_targets_own_bytes(self):
+        if platform.machine() != "x86_64":
+            self.skipTest("the workload is written for x86-64")
+        self.start_daemon()
+        for distance in 100 << 10, 256 << 20:
+            with self.subTest(distance):
+                pid = self.start_workload("false_goroutine", distance).pid
+                wait_until(lambda: "pause" in Path(f"/proc/{pid}/stack").read_text(), "the sleep")
+                [thread] = self.stacks("-p", pid)["threads"]
+                self.assertRegex(" ".join(frame["function"] for frame in thread["frames"]), r" main .* _start$")
 
     def test_target_that_holds_its_mmap_lock(self):
         if not Path("/dev/fuse").exists():
@@ -96,7 +109,8 @@ class Crowds(KnownAnswers):
     def test_shared_frames_are_spelt_out_once_and_say_the_same(self):
         self.start_daemon()
         pid = self.start_workload("crowd", 50).pid
-        wait_until(lambda: all(row["State"][0] == "S" for row in thread_status(pid).values()), "the threads to rest")
+        for name in "idle", "crowd":
+            await_sleepers(pid, name)
         plain, shared = (self.daemon.call("Stacks", target={"pids": [pid]}, shareFrames=share)["threads"]
                          for share in (False, True))
         self.assertFalse([row for row in plain if "framesOf" in row])

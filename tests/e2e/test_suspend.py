@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import ALICE, BOB, wait_until
 from harness.known_answers import KnownAnswers
-from harness.process import thread_status
+from harness.process import await_sleepers, thread_status
 
 
 def states(pid):
@@ -67,6 +67,7 @@ class EitherWay:
 
     def test_idle_threads_stay_blocked_in_a_process_that_is_stopped_at_every_pass(self):
         workload = self.start_workload("crowd", 30, 2)
+        await_sleepers(workload.pid, "idle")
         profile = self.profile_briefly({"pids": [workload.pid]}, passes=100, suspend=True)
         idle = [row["seconds"] for row in profile.threads if row["name"] == "idle"]
         self.assertEqual(len(idle), 28)

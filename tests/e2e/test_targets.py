@@ -5,7 +5,7 @@ import time
 
 from harness import ALICE, BOB, workload_program
 from harness.known_answers import KnownAnswers
-from harness.process import thread_status
+from harness.process import await_sleepers, thread_status
 
 BRIEFLY = ("-F", 499, "-d", "0.5s")
 
@@ -123,6 +123,7 @@ class Passes(KnownAnswers):
 
     def test_only_threads_that_ran_are_taken_again(self):
         workload = self.start_workload("crowd", 200, 2)
+        await_sleepers(workload.pid, "idle")
         profile = self.profile_briefly({"pids": [workload.pid]}, passes=50)
         passes = profile.latest("passes")
         self.assertGreaterEqual(passes["count"], 50)

@@ -24,7 +24,7 @@ class PrivateDaemon(KnownAnswers):
     """No daemon runs, so the client starts its own."""
 
     def test_shares_hold_and_the_report_says_what_is_missing(self):
-        profile = self.record("--", workload_program("shares", ALICE), 3000, uid=ALICE)
+        profile = self.record("--", workload_program("shares", ALICE), 5000, uid=ALICE)
         truths = truths_of(profile)
         self.assertStates(profile, truths)
         self.assertWholeOrMarked(profile.folded)
@@ -59,11 +59,11 @@ class PrivateDaemon(KnownAnswers):
 class LittleRoom(KnownAnswers):
     def test_without_perf_events(self):
         self.start_daemon(uid=ALICE, wrapper=(workload_program("without_perf", ALICE),))
-        profile = self.record("--", workload_program("shares", ALICE), 2000, uid=ALICE)
+        profile = self.record("--", workload_program("shares", ALICE), 5000, uid=ALICE)
         self.assertStates(profile, truths_of(profile))
         self.assertMissing(profile.quality, "On-CPU samples")
         if MAY_READ_MEMORY:
-            self.assertGreater(profile.folded.under("sleep_phase").seconds, 1)
+            self.assertGreater(profile.folded.under("sleep_phase").seconds, 2.5)
         self.assertEqual(profile.folded.under("spin_phase").lines, [])
 
     def test_without_locked_memory_or_descriptors(self):

@@ -96,11 +96,11 @@ class KnownAnswers(RecordingCase):
 class Convoy(TestCase):
     def check(self, holders):
         self.start_daemon()
-        workload = self.start_workload("convoy", len(holders), 600)
+        workload = self.start_workload("convoy", len(holders), 1200)
         wait_until(lambda: sum(
             thread["name"] in ("loader", "pool") and thread["state"] == "blocked"
             for thread in self.stacks("-p", workload.pid)["threads"]) == 4, "the idle threads to block")
-        profile = self.record("-p", workload.pid, "-F", "199", "-d", "2s")
+        profile = self.record("-p", workload.pid, "-F", "199", "-d", "4s")
         verdict = profile.report["verdict"]
         lock = verdict["locks"][0]
         self.assertEqual((lock["kind"], lock["object"]), ("mutex", "cache_lock"))

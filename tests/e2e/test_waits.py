@@ -256,7 +256,9 @@ class LiveProgram(WithDaemon):
         process = self.start_workload("hang", "live")
         self.start_daemon()
         connection, chains = self.connect(), 0
-        for _ in range(1000):
+        for snapshots in range(5000):
+            if snapshots >= 1000 and chains > 50:
+                break
             reply = connection.call("Stacks", target={"pids": [process.pid]}, contents=["userStack"])
             self.assertEqual(reply["deadlocks"], [], reply)
             owners = {row["tid"]: row.get("wait", {}).get("ownerTid") for row in reply["threads"]}
@@ -307,10 +309,10 @@ class Timeline:
 class Convoy(WithDaemon):
     def check(self, holders):
         self.start_daemon()
-        process = self.start_workload("convoy", holders, 200)
+        process = self.start_workload("convoy", holders, 800)
         recording = self.start_recording(target={"pids": [process.pid]}, frequency=499)
         before = process.step()
-        wait_until(lambda: sum(process.step().values()) > sum(before.values()) + 2.5, "the lock to be held")
+        wait_until(lambda: sum(process.step().values()) > sum(before.values()) + 3.5, "the lock to be held")
         line = Timeline(recording.stop())
 
         waiting, right = 0, collections.Counter()

@@ -62,6 +62,12 @@ def thread_status(pid):
     return threads
 
 
+def await_sleepers(pid, name):
+    """A thread that has said it is ready may still be waiting for a CPU, on its way to sleep."""
+    wait_until(lambda: all(row["State"][0] == "S" for row in thread_status(pid).values() if row["Name"] == name),
+               f"the {name} threads to sleep")
+
+
 class Process:
     """Standard input and output are pipes; standard error is kept in `log`."""
 
