@@ -49,7 +49,7 @@ static __always_inline bool find_goroutine(bool may_sleep, struct task_struct *t
 		return true;
 #endif
 	read_near_stack(may_sleep, task, capture, held_bytes, &address, sizeof(address),
-			registers_thread_pointer(task) + THREAD_GOROUTINE_OFFSET);
+			registers_thread_pointer(task) + (__u64)THREAD_GOROUTINE_OFFSET);
 	return read_goroutine(may_sleep, task, address, ret);
 }
 

@@ -236,6 +236,9 @@ static void advance(struct session *session)
 	session_update_summary(session);
 	if (session->state == SESSION_STARTING && is_served(session, &session->pass)) {
 		conduit_sweep(&session->conduit, 0);
+		/* The sooner the router hears of a process, the likelier its root and its files are still
+		 * there. */
+		drain_kick(session->sessions->engine->drain);
 		session->state = SESSION_RUNNING;
 	}
 	if (now_ns >= session->tick_ns)

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <stdbool.h>
 
-#include <errno.h>
-
 struct error {
 	const char *name;   /* a string literal, such as "io.perfmond.profiler.NoSuchProcess" */
 	char parameter[64]; /* for InvalidParameter: the parameter's path, such as "target.pids" */

@@ -62,8 +62,11 @@ class OwnJit(KnownAnswers):
         self.start_daemon()
         script = 'echo \'{"pid":1}\'; read -r line; for i in 1 2 3 4; do /proc/self/fd/9 brief; done'
         shell = self.start_contained(*OWN_TMP, workload_program("jit"), "sh", "-c", script)
-        profile, _ = self.profile_to_end(shell, shell.inner_pid, frequency=1999)
-        self.assertIn("second one", generated(profile))
+        recording = self.start_recording(target={"pids": [shell.inner_pid]}, frequency=1999)
+        # Only a process that is still there can lead the daemon to the container's root.
+        wait_until(lambda: any(chunk.get("threads") for chunk in recording.chunks), "the shell to be seen")
+        shell.finish()
+        self.assertIn("second one", generated(recording.wait()))
 
     def assertNoNames(self, spoil, *phrases):
         self.start_daemon()

@@ -146,15 +146,15 @@ class Crowds(KnownAnswers):
         self.start_daemon(wrapper=("prlimit", f"--nofile={256 + 4 * os.cpu_count()}"))
         workload = self.start_workload("crowd", 2000)
         self.profile_briefly({"pids": [workload.pid]}, passes=2)
-        baseline = len(self.daemon.descriptors())
+        baseline = self.daemon.descriptors()
         recording = self.start_recording(target={"pids": [workload.pid]})
         workload.step()
         profile = recording.stop()
 
         self.assertEqual(sum(row["name"] == "passing" for row in profile.threads), 2000)
         self.assertEqual(len(profile.threads), 4001)
-        # The second recording's connection is still open.
-        wait_until(lambda: len(self.daemon.descriptors()) <= baseline + 1, "descriptors to be closed")
+        # The second recording's connection is still open: its socket, and a pidfd of its peer.
+        wait_until(lambda: len(self.daemon.descriptors()) <= len(baseline) + 2, "descriptors to be closed")
 
 
 class Kills(KnownAnswers):
