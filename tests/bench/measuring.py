@@ -45,6 +45,7 @@ class Usage:
 
 class Bench(TestCase):
     """What an entry is given. One that heeds `scale` leaves its `usage` here."""
+    wants_peaks = True
 
     def __init__(self, rounds, scale):
         super().__init__()
@@ -194,11 +195,14 @@ class Run:
 
 
 def run_timed(case, *command):
-    """GNU time gives the peak, since a child of ours would inherit the interpreter's."""
+    """GNU time gives the peak, since a child of ours would inherit the interpreter's. Its own millisecond would
+    weigh on the quickest commands, so an entry can do without."""
     peak = case.new_path(".peak")
+    wrapper = ("time", "-f", "%M", "-o", peak) if case.wants_peaks else ()
     start_ns, used_ns = time.monotonic_ns(), ended_children_ns()
-    output = case.run_program("time", "-f", "%M", "-o", peak, *command, timeout=3600).stdout
-    return Run(time.monotonic_ns() - start_ns, ended_children_ns() - used_ns, int(peak.read_text()) << 10, output)
+    output = case.run_program(*wrapper, *command, timeout=3600).stdout
+    wall_ns, used_ns = time.monotonic_ns() - start_ns, ended_children_ns() - used_ns
+    return Run(wall_ns, used_ns, int(peak.read_text()) << 10 if wrapper else 0, output)
 
 
 def run_client(case, *arguments):

@@ -68,9 +68,11 @@ def measure_stacks(case):
         case.assertEqual(run.output.count("stay_idle"), threads)
         return run
 
+    peak_bytes = ours()[0].peak_bytes
+    case.wants_peaks = False
     our_rounds, peers = case.alternate(ours, eu_stack, rounds=5 if case.scale == 1 else 1)
     runs, costs = zip(*our_rounds)
-    case.usage = Usage(threads, "threads", Cost.median(costs).total, runs[0].peak_bytes)
+    case.usage = Usage(threads, "threads", Cost.median(costs).total, peak_bytes)
 
     def row(what, our_ns, peer_ns):
         ratio = Spread.of_ratios(peer_ns, our_ns)
