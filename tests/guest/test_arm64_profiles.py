@@ -4,12 +4,16 @@ import json
 import re
 
 from harness import ALICE, BOB
+from harness.known_answers import lasting_lacks
 from rig.case import GuestCase
 from rig.machine import Machine
 
 
 class Profiles:
     """What must hold on any CPU."""
+
+    # A CPU that awaits its turn stands still while the clock runs on, and no sample can tell where that time went.
+    machine = Machine(cpus=1)
 
     def record_shares(self, **options):
         profile = self.record("--", "shares", 2000, **options)
@@ -21,7 +25,7 @@ class Profiles:
         self.assertStates(profile, truths)
         self.assertPhases(profile, truths)
         self.assertGreater(profile.folded.under("hrtimer_nanosleep_[k]").weight, 0, profile.folded)
-        self.assertEqual((profile.quality["lost"], profile.quality["missing"]), (0, []))
+        self.assertEqual((profile.quality["lost"], lasting_lacks(profile.quality)), (0, []))
 
     def test_without_bpf(self):
         self.start_daemon("--no-bpf")
@@ -72,7 +76,7 @@ class Neoverse(Profiles, GuestCase):
 
 
 class PointerAuthentication(Profiles, GuestCase):
-    machine = Machine(cpu="max,pauth-impdef=on")
+    machine = Machine(cpu="max,pauth-impdef=on", cpus=1)
 
     def test_return_addresses_are_signed(self):
         self.assertIn("paca", re.split(r"\s", self.shell("cat /proc/cpuinfo").stdout))

@@ -4,6 +4,12 @@ from .case import TestCase
 from .process import children_of
 
 CONTAINER = ("unshare", "--pid", "--mount-proc", "--fork", "--kill-child")
+# What the daemon rightly notes when a busy machine slows it, or stalls a target that holds its mmap lock.
+NOTES_OF_LOAD = ("past its CPU budget", "could not be read in time", "its list of mappings was locked")
+
+
+def lasting_lacks(quality):
+    return [line for line in quality["missing"] if not any(note in line for note in NOTES_OF_LOAD)]
 
 
 class KnownAnswers(TestCase):

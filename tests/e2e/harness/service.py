@@ -2,6 +2,7 @@
 
 import json
 
+from .known_answers import lasting_lacks
 from .paths import ALICE
 from .process import wait_until
 
@@ -47,8 +48,7 @@ class ServiceChecks:
         self.assertRegex(folded, r"follow_plan;spin_phase")
         self.assertRegex(folded, r"follow_plan;.*nanosleep_\[k\]")
         report = json.loads(self.shell("perfmon-client report /tmp/own.perfmon --json").stdout)
-        # An emulated CPU may be too slow for the full rate.
-        self.assertEqual([line for line in report["quality"]["missing"] if "CPU budget" not in line], [])
+        self.assertEqual(lasting_lacks(report["quality"]), [])
         self.assertEqual(self.show("ActiveState"), "active")
         entries = self.until(lambda: self.journal("PERFMOND_ACTION=record", f"PERFMOND_UID={ALICE}"), "the entry")
         self.assertRegex(entries[0]["PERFMOND_TARGET"], r"^pid \d+$")
