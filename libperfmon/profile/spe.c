@@ -14,6 +14,10 @@
 
 #define HOT static inline __attribute__((always_inline))
 
+#define USUAL_PADDING_WORDS 3
+/* What take_usual() may read: its packets, its three runs of padding, and a load at their end. */
+#define USUAL_MAX_BYTES (SPE_MAX_ENCODED_BYTES + 3 * USUAL_PADDING_WORDS * 8 + SPE_MAX_PACKET_BYTES)
+
 /* Bytes to decode. SPE_MAX_PACKET_BYTES can be read from any place before `stop`. */
 struct window {
 	const uint8_t *bytes;
@@ -151,44 +155,65 @@ HOT bool take_packet(struct spe_decoder *decoder, const uint8_t *at, bool extend
 	return true;
 }
 
-HOT size_t take_known(struct spe_record *record, unsigned header, const uint8_t *at)
+/* The zeros at `at`, up to a word of them. */
+HOT size_t padding_bytes(const uint8_t *at)
 {
-	uint32_t presence = store(record, header, load(at + 1));
+	uint64_t word = load(at);
 
-	if (record->present & presence)
-		return 0;
-	record->present |= presence;
-	return 1 + spe_payload_bytes(header);
+	return word ? (size_t)__builtin_ctzll(word) / 8 : sizeof(word);
+}
+
+struct usual_walk {
+	struct spe_record *record;
+	const uint8_t *at;
+	uint32_t present;
+};
+
+HOT bool take_if(struct usual_walk *walk, unsigned header)
+{
+	if (walk->at[0] != header)
+		return false;
+	walk->present |= store(walk->record, header, load(walk->at + 1));
+	walk->at += 1 + spe_payload_bytes(header);
+	return true;
+}
+
+HOT void skip_padding(struct usual_walk *walk)
+{
+	for (unsigned words = 0; words < USUAL_PADDING_WORDS && walk->at[0] == SPE_HEADER_PADDING; words++)
+		walk->at += padding_bytes(walk->at);
 }
 
 /*
- * A short cut for the usual packets inside a record. With a constant size in each case, the CPU can start on
- * the next packet before this header has been loaded. Returns the size, or 0 to go the long way.
+ * A short cut: takes a record from its PC on for as long as its packets come in the order that CPUs write
+ * them. No packet is tried twice, so none can repeat. Returns the bytes taken; the rest goes the long way.
  */
-HOT size_t take_usual(struct spe_record *record, const uint8_t *at)
+HOT size_t take_usual(struct spe_record *record, const uint8_t *start)
 {
-#define USUAL(header) \
-	case header:  \
-		return take_known(record, header, at)
+	struct usual_walk walk = { record, start, 0 };
 
-	switch (at[0]) {
-		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_TARGET);
-		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_VIRTUAL);
-		USUAL(SPE_HEADER_ADDRESS + SPE_ADDRESS_PHYSICAL);
-		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_TOTAL);
-		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_ISSUE);
-		USUAL(SPE_HEADER_COUNTER + SPE_COUNTER_TRANSLATION);
-		USUAL(SPE_HEADER_CONTEXT);
-		USUAL(SPE_HEADER_CONTEXT + 1);
-		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_OTHER);
-		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_MEMORY);
-		USUAL(SPE_HEADER_OPERATION + SPE_CLASS_BRANCH);
-		USUAL(SPE_HEADER_EVENTS | 1 << SPE_HEADER_SIZE_SHIFT);
-		USUAL(SPE_HEADER_DATA_SOURCE);
-	default:
-		return 0;
+	take_if(&walk, SPE_HEADER_ADDRESS + SPE_ADDRESS_PC);
+	skip_padding(&walk);
+	if (!take_if(&walk, SPE_HEADER_CONTEXT))
+		take_if(&walk, SPE_HEADER_CONTEXT + 1);
+	if (!take_if(&walk, SPE_HEADER_OPERATION + SPE_CLASS_MEMORY) &&
+	    !take_if(&walk, SPE_HEADER_OPERATION + SPE_CLASS_BRANCH))
+		take_if(&walk, SPE_HEADER_OPERATION + SPE_CLASS_OTHER);
+	take_if(&walk, SPE_HEADER_EVENTS | 1 << SPE_HEADER_SIZE_SHIFT);
+	take_if(&walk, SPE_HEADER_COUNTER + SPE_COUNTER_ISSUE);
+	take_if(&walk, SPE_HEADER_COUNTER + SPE_COUNTER_TOTAL);
+	if (take_if(&walk, SPE_HEADER_ADDRESS + SPE_ADDRESS_VIRTUAL)) {
+		take_if(&walk, SPE_HEADER_COUNTER + SPE_COUNTER_TRANSLATION);
+		take_if(&walk, SPE_HEADER_ADDRESS + SPE_ADDRESS_PHYSICAL);
+		skip_padding(&walk);
+		take_if(&walk, SPE_HEADER_DATA_SOURCE);
+	} else {
+		take_if(&walk, SPE_HEADER_ADDRESS + SPE_ADDRESS_TARGET);
 	}
-#undef USUAL
+	skip_padding(&walk);
+	take_if(&walk, SPE_HEADER_TIMESTAMP);
+	record->present = walk.present;
+	return (size_t)(walk.at - start);
 }
 
 /* Stops early before a packet that is not all there. */
@@ -205,17 +230,8 @@ static int decode(struct spe_decoder *decoder, struct window window, spe_record_
 		bool extended = false;
 		size_t size = 1;
 
-		size_t usual = decoder->started && left >= SPE_MAX_PACKET_BYTES
-				       ? take_usual(&decoder->record, at)
-				       : 0;
-		if (usual > 0) {
-			used += usual;
-			continue;
-		}
 		if (header == SPE_HEADER_PADDING) {
-			uint64_t word = load(at);
-
-			used += min_u64(word ? (size_t)__builtin_ctzll(word) / 8 : sizeof(word), left);
+			used += min_u64(padding_bytes(at), left);
 			continue;
 		}
 		if (__builtin_expect(decoder->state == SPE_LOST, false)) {
@@ -239,7 +255,12 @@ static int decode(struct spe_decoder *decoder, struct window window, spe_record_
 			header = at[1];
 		}
 
-		if (has_payload(header)) {
+		if (at[0] == SPE_HEADER_ADDRESS + SPE_ADDRESS_PC && !decoder->started &&
+		    left >= USUAL_MAX_BYTES) {
+			decoder->started = true;
+			decoder->record.offset = window.offset + used;
+			size = take_usual(&decoder->record, at);
+		} else if (has_payload(header)) {
 			size = 1 + extended + spe_payload_bytes(header);
 			if (size > left)
 				break;

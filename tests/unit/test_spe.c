@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/random.h"
 #include "profile/chunk.h"
+#include "profile/spe_packets.h"
 #include "views/spe_findings.h"
 
 #define MIDR 0x410fd0c0
@@ -73,6 +74,50 @@ static void test_every_cut(void **state)
 		assert_int_equal(seen.size, stream.size);
 		assert_memory_equal(seen.data, stream.data, stream.size);
 	}
+}
+
+static int append_record(const struct spe_record *record, void *context)
+{
+	buffer_printf(context, "%d+%u", (int)record->offset, record->size);
+	return append_packets(record, context);
+}
+
+/* Whole records in the CPUs' order take a short cut, which single bytes cannot. */
+static void test_short_cut_agrees_with_the_long_way(void **state)
+{
+	static const uint8_t headers[] = { 0xb0, 0x64, 0x65, 0x48, 0x52, 0x99, 0x98,
+					   0xb2, 0x9a, 0xb3, 0x43, 0xb1, 0x71 };
+	AUTO(buffer_deinit) struct buffer stream = { 0 };
+	AUTO(buffer_deinit) struct buffer at_once = { 0 };
+	AUTO(buffer_deinit) struct buffer by_byte = { 0 };
+	struct spe_decoder whole = { 0 };
+	struct spe_decoder cut = { 0 };
+	struct random random = { 4 };
+
+	(void)state;
+	for (size_t i = 0; i < 3000 * ARRAY_LENGTH(headers); i++) {
+		uint8_t header = headers[i % ARRAY_LENGTH(headers)];
+		const uint64_t payload = random_next(&random);
+
+		if (random_between(&random, 0, 2) == 0)
+			continue;
+		if (header == SPE_HEADER_OPERATION)
+			header |= (uint8_t)random_between(&random, SPE_CLASS_OTHER, SPE_CLASS_BRANCH);
+		if (random_between(&random, 0, 99) == 0)
+			header = (uint8_t)random_next(&random);
+		buffer_append(&stream, &header, 1);
+		buffer_append(&stream, &payload, spe_payload_bytes(header));
+		if (random_between(&random, 0, 5) == 0)
+			buffer_append(&stream, (uint8_t[32]){ 0 }, random_between(&random, 1, 32));
+	}
+	spe_decoder_feed(&whole, stream.data, stream.size, append_record, &at_once);
+	for (size_t at = 0; at < stream.size; at++)
+		spe_decoder_feed(&cut, stream.data + at, 1, append_record, &by_byte);
+
+	assert_in_range(whole.counts.records, 1000, 3000);
+	assert_memory_equal(&whole.counts, &cut.counts, sizeof(cut.counts));
+	assert_int_equal(at_once.size, by_byte.size);
+	assert_memory_equal(at_once.data, by_byte.data, by_byte.size);
 }
 
 static void pass_chunk(struct spe_tally *tally, bool last, struct profile *profile)
@@ -181,6 +226,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_every_cut),
+		cmocka_unit_test(test_short_cut_agrees_with_the_long_way),
 		cmocka_unit_test(test_chunks_lose_nothing),
 		cmocka_unit_test(test_contended_line_among_millions),
 		cmocka_unit_test(test_bad_rows),
