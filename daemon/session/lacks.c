@@ -17,4 +17,8 @@ void lacks_note(struct ledger *ledger, uint64_t sessions, uint64_t lacks)
 		ledger_note(ledger, sessions,
 			    "names of generated code that its /tmp/perf-PID.map did not list; a JVM's lists "
 			    "only what was compiled when --jvm-map asked");
+	if (lacks & LACK_DWARF)
+		ledger_note(ledger, sessions,
+			    "lines and inlined frames of some files: their DWARF is damaged, 32-bit, or too "
+			    "large to read");
 }

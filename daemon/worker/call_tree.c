@@ -192,6 +192,8 @@ static int add_user_frame(struct call_tree *tree, const struct site *site, uint6
 		return r;
 
 	site_source(site, &source);
+	tree->lacks |= source.is_unread ? LACK_DWARF : 0;
+
 	struct source_frame outer = source.count > 0 ? source.items[0] : (struct source_frame){ 0 };
 	outer.function = site->symbol ?: outer.function;
 	if (!outer.function)
@@ -358,6 +360,7 @@ int32_t call_tree_add(struct call_tree *tree, const struct trace *trace, uint32_
 		}
 		counts->unknown_frames += (frame & HAS_NO_SYMBOL) != 0;
 	}
+	counts->lacks |= tree->lacks;
 	counts->samples++;
 	counts->truncated_stacks += !is_whole;
 	return node;

@@ -33,6 +33,7 @@ struct call_tree {
 	VECTOR(uint32_t) inlined; /* for sites: runs of frames, outermost first, each ended by UINT32_MAX */
 	struct id_map frames_by_kernel_name;
 	struct buffer scratch;
+	uint32_t lacks; /* enum output_lack: of any frame so far */
 };
 
 void call_tree_deinit(struct call_tree *tree);

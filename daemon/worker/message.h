@@ -228,6 +228,7 @@ enum output_lack {
 	LACK_PYTHON_FRAMES = 1 << 0,
 	LACK_JIT_MAP = 1 << 1,
 	LACK_JIT_ENTRY = 1 << 2,
+	LACK_DWARF = 1 << 3,
 };
 
 enum excerpt_target {

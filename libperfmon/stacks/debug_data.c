@@ -29,6 +29,7 @@ struct debug_data {
 	Elf *mini;
 	struct symbols mini_symbols;
 	struct dwarf_image source;
+	bool source_is_unread;
 	struct dwarf_image shared; /* what dwz has moved out of `source` */
 	struct source_map map;
 	struct dwarf_image frames;
@@ -214,8 +215,12 @@ static void read_source(struct debug_data *data)
 {
 	const struct debug_source *source = data->separate.elf ? &data->separate : &data->own;
 
-	if (!has_dwarf(source->elf) ||
-	    dwarf_image_init(&data->source, source, DWARF_PART_SOURCE, &data->client) < 0)
+	if (!has_dwarf(source->elf))
+		return;
+
+	data->source_is_unread =
+		dwarf_image_init(&data->source, source, DWARF_PART_SOURCE, &data->client) < 0;
+	if (data->source_is_unread)
 		return;
 
 	read_shared(data, source->elf);
@@ -263,6 +268,7 @@ void debug_data_source(struct debug_data *data, uint64_t address, struct source_
 {
 	need(data, STAGE_SOURCE);
 	source_map_find(&data->map, address, &data->client, ret);
+	ret->is_unread = data->source_is_unread;
 }
 
 struct unwind_rule *debug_data_unwind_rule(struct debug_data *data, uint64_t address)

@@ -191,6 +191,7 @@ const struct site *module_site(struct module *module, uint64_t file_offset)
 
 void site_source(const struct site *site, struct source_frames *ret)
 {
+	ret->is_unread = false;
 	ret->count = 0;
 	if (site->has_debug_data)
 		debug_data_source(site->module->debug, site->address, ret);

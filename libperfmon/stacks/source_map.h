@@ -22,6 +22,7 @@ struct source_frame {
 };
 
 struct source_frames {
+	bool is_unread; /* there is DWARF, but it is damaged or past a limit */
 	size_t count;
 	struct source_frame items[SOURCE_MAX_FRAMES]; /* the function with the machine frame first */
 };

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -231,6 +232,20 @@ class UnfitFiles(SeparateCase):
         self.forged_debug_file(program, debug)
         os.chown(debug, ALICE, ALICE)
         self.assertUnnamed(self.start_waiting(program, uid=ALICE))
+
+    def test_dwarf_past_the_limit_is_reported_and_the_symbols_remain(self):
+        program = self.build("program", "-gz=zlib")
+        sections = self.run_program("readelf", "-SW", program).stdout
+        offset = int(re.search(r"\.debug_info +PROGBITS +\w+ (\w+)", sections)[1], 16)
+        with open(program, "r+b") as file:
+            file.seek(offset + 8)  # Elf64_Chdr.ch_size
+            file.write(struct.pack("<Q", 3 << 30))
+        process = self.start_waiting(program)
+        self.assertChain(process, WITHOUT_INLINES)
+        for quality in self.stacks("-p", process.pid)["quality"], self.record("-p", process.pid, "-d", "0.2s").quality:
+            self.assertIn("lines and inlined frames", " ".join(quality["missing"]))
+        sound = self.start_waiting(self.build("sound", "-gz=zlib"))
+        self.assertNotIn("DWARF", " ".join(self.stacks("-p", sound.pid)["quality"]["missing"]))
 
     def test_damaged_files_leave_the_stack_whole(self):
         original, debug = self.stripped("original")
