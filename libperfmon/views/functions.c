@@ -41,12 +41,14 @@ static int mark_outermost(struct functions *functions)
 	return 0;
 }
 
-/* Marks the names of the functions through which a program waits: the kernel's and the C library's. */
-static int mark_plumbing(const struct functions *functions, const struct profile *profile, bool *is_plumbing)
+bool *functions_find_plumbing(const struct flame *flame, const struct profile *profile)
 {
+	AUTO(free) bool *is_plumbing = calloc(interner_count(&flame->names) + 1, sizeof(bool));
 	AUTO(buffer_deinit) struct buffer key = { 0 };
 	uint32_t name = 0;
 
+	if (!is_plumbing)
+		return NULL;
 	VECTOR_FOREACH(frame, &profile->frames) {
 		if (!frame->kernel && (frame->module == PROFILE_NONE ||
 				       !gist_is_c_library(profile_module_name(profile, frame->module))))
@@ -55,21 +57,21 @@ static int mark_plumbing(const struct functions *functions, const struct profile
 		buffer_printf(&key, "%c%s", frame->kernel ? FLAME_KERNEL : FLAME_USER,
 			      profile_text(profile, frame->label));
 		if (key.failed)
-			return -ENOMEM;
-		if (interner_find(&functions->flame.names, key.data, key.size, &name))
+			return NULL;
+		if (interner_find(&flame->names, key.data, key.size, &name))
 			is_plumbing[name] = true;
 	}
-	return 0;
+	return MOVE(is_plumbing);
 }
 
 /* A function's own amount is that of its nodes, less that of their children. */
 static int add_up(struct functions *functions, const struct profile *profile)
 {
-	AUTO(free) bool *is_plumbing = calloc(functions->count + 1, sizeof(bool));
+	AUTO(free) bool *is_plumbing = functions_find_plumbing(&functions->flame, profile);
 	const struct flame_node *nodes = functions->flame.nodes.items;
 	AUTO(free) uint32_t *last_user = calloc(functions->flame.nodes.count + 1, sizeof(uint32_t));
 
-	if (!last_user || !is_plumbing || mark_plumbing(functions, profile, is_plumbing) < 0)
+	if (!last_user || !is_plumbing)
 		return -ENOMEM;
 	for (uint32_t i = 1; i < functions->flame.nodes.count; i++) {
 		const struct flame_node *node = &nodes[i];

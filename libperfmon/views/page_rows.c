@@ -6,7 +6,7 @@
  *   samples  rows of stack, weight, event
  *   spans    rows of stack, state
  *   times    rows of running and runnable time
- *   names    their count; for each its enum flame_kind and text
+ *   names    their count; for each its enum flame_kind, 1 if it is plumbing or else 0, and text
  *   stacks   their count; for each but the root, how far back its parent is, and its name
  *
  * Rows start with a bound on their count, and end in a 0. Each is its thread plus one, its time less that of
@@ -17,6 +17,7 @@
 
 #include "base/arithmetic.h"
 #include "views/flame.h"
+#include "views/functions.h"
 #include "views/page.h"
 #include "views/protobuf.h"
 
@@ -183,13 +184,20 @@ static void append_times(struct packer *packer)
 	append_number(packer->out, 0);
 }
 
-static void append_stacks(struct buffer *out, const struct flame *flame)
+static void append_stacks(struct buffer *out, const struct flame *flame, const struct profile *profile)
 {
+	AUTO(free) bool *is_plumbing = functions_find_plumbing(flame, profile);
+
+	if (!is_plumbing) {
+		out->failed = true;
+		return;
+	}
 	append_number(out, interner_count(&flame->names));
 	for (uint32_t i = 0; i < interner_count(&flame->names); i++) {
 		const char *name = interner_get(&flame->names, i, NULL);
 
 		append_number(out, (uint8_t)name[0]);
+		append_number(out, is_plumbing[i]);
 		append_text(out, name + 1);
 	}
 	append_number(out, flame->nodes.count);
@@ -221,5 +229,5 @@ void page_append_rows(struct buffer *out, const struct profile *profile, const s
 	append_samples(&packer);
 	append_spans(&packer);
 	append_times(&packer);
-	append_stacks(out, &packer.flame);
+	append_stacks(out, &packer.flame, profile);
 }

@@ -11,6 +11,7 @@ from harness import TestCase
 from harness.browser import Browser
 from harness.crowded import write_crowded
 from harness.spe_packets import MEMORY, record
+from test_recording import FIXTURE
 
 STATES = ("running", "runnable", "blocked")
 SVG = "{http://www.w3.org/2000/svg}"
@@ -206,6 +207,14 @@ class Page(ExportCase):
         self.assertTrue(self.read(marked))
         self.browser.press("x")
         self.assertEqual((self.text("#matched"), self.table("#functions")), ("no match", []))
+
+    def test_waiting_is_the_own_time_of_the_same_function_as_in_the_report(self):
+        report = json.loads(self.client("report", self.show(FIXTURE), "--functions", "--json", "-n", 1000).stdout)
+        expected = {row["function"]: row["self"] for row in report["functions"]}
+        rows = self.read("sumFunctions(page.account).map(row => [page.recording.names[row.name].text, row.self])")
+        self.assertEqual({name for name, _ in rows}, expected.keys())
+        for name, own in rows:
+            self.assertAlmostEqual(own / 1e9, expected[name], 6, name)
 
     def test_keyboard(self):
         path = self.show(self.crowded())

@@ -2,15 +2,18 @@
 
 /** @typedef {{name: number, self: number, total: number, amounts: number[]}} FunctionRow */
 
-/** A recursive function's total counts each stack once. @param {Account} account @returns {FunctionRow[]} */
+/**
+ * A recursive function's total counts each stack once. Time off a CPU is the own time of the function that waits.
+ * @param {Account} account @returns {FunctionRow[]}
+ */
 function sumFunctions(account) {
   const { places, amounts, recording: { stacks, names } } = account;
   const self = new Float64Array(names.length), below = new Float64Array(stacks.count * STATES);
   for (let place = 0; place < places.count; place++) {
-    const stack = places.stack[place];
+    const stack = places.stack[place], waiter = stacks.waiter[stack] || stack;
     for (let state = 0; state < STATES; state++) {
       below[stack * STATES + state] += amounts[place * STATES + state];
-      self[stacks.name[stack]] += amounts[place * STATES + state];
+      self[stacks.name[state === RUNNING ? stack : waiter]] += amounts[place * STATES + state];
     }
   }
   for (let stack = stacks.count - 1; stack > ROOT; stack--)

@@ -5,7 +5,7 @@ const HIDDEN = -1;
 const ROOT = 0;
 const USER = 0, KERNEL = 1, LABEL = 2;
 
-/** @typedef {{text: string, kind: number}} Name */
+/** @typedef {{text: string, kind: number, isPlumbing?: boolean}} Name Plumbing is the kernel's or the C library's. */
 
 /**
  * The first index from `low` whose value is at least `value`, or `high`.
@@ -46,6 +46,8 @@ class Stacks {
     this.name = new Uint32Array(count);
     /** The first stack that is not in the subtree. */
     this.end = new Uint32Array(count);
+    /** The stack without the plumbing at its end. */
+    this.waiter = new Uint32Array(count);
 
     const sizes = new Uint32Array(count).fill(1);
     for (let i = count - 1; i > 0; i--) sizes[parents[i]] += sizes[i];
@@ -64,6 +66,7 @@ class Stacks {
       this.parent[number] = this.numberOf[parents[i]];
       this.name[number] = nameIds[i];
       this.end[number] = number + sizes[i];
+      this.waiter[number] = names[nameIds[i]].isPlumbing ? this.waiter[this.parent[number]] : number;
     }
 
     // The file's first three are the root, [truncated] and [truncated];[unsampled].
