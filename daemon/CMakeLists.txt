@@ -12,7 +12,7 @@ target_include_directories(perfmond_config PUBLIC .)
 target_compile_definitions(perfmond_config PUBLIC PERFMOND_CONFIG_PATH="/etc/perfmond.conf")
 
 add_library(perfmond_threads STATIC errand.c keeper.c pulse.c task_files.c thread.c)
-target_link_libraries(perfmond_threads PUBLIC perfmon_base Threads::Threads)
+target_link_libraries(perfmond_threads PUBLIC perfmond_log Threads::Threads)
 
 add_library(perfmond_quota STATIC quota.c)
 target_link_libraries(perfmond_quota PUBLIC perfmond_config Threads::Threads)

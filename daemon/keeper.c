@@ -2,10 +2,12 @@
 
 #include <setjmp.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/timerfd.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "log.h"
 #include "pulse.h"
 #include "thread.h"
 
@@ -29,6 +31,7 @@ struct keeper {
 	pthread_t thread;
 	pid_t tid;
 	bool is_vacant;
+	bool has_warned; /* of this vacancy */
 	bool is_done;
 	struct watched_errand *watched;
 };
@@ -101,6 +104,20 @@ static void look_at_errand(struct keeper *keeper)
 	keeper->is_vacant = true;
 }
 
+/* With the mutex held. */
+static void fill_vacancy(struct keeper *keeper)
+{
+	const int r = thread_start(keeper->name, kept_main, keeper, &keeper->thread);
+
+	if (r < 0 && !keeper->has_warned)
+		log_warning(
+			"cannot replace the thread %s, which hangs (%s): its work waits until one can start",
+			keeper->name, strerror(-r));
+	if (r < 0)
+		set_timer(keeper, RETRY_NS);
+	keeper->is_vacant = keeper->has_warned = r < 0;
+}
+
 static void *keeper_main(void *argument)
 {
 	struct keeper *keeper = argument;
@@ -115,10 +132,7 @@ static void *keeper_main(void *argument)
 		if (keeper->watched)
 			look_at_errand(keeper);
 		if (keeper->is_vacant)
-			keeper->is_vacant =
-				thread_start(keeper->name, kept_main, keeper, &keeper->thread) < 0;
-		if (keeper->is_vacant)
-			set_timer(keeper, RETRY_NS);
+			fill_vacancy(keeper);
 		is_done = keeper->is_done;
 		pthread_mutex_unlock(&keeper->mutex);
 	}
