@@ -1,8 +1,6 @@
 """A cgroup as the target."""
 
 import json
-import os
-import pathlib
 
 from harness import ALICE, BOB
 from harness.known_answers import KnownAnswers
@@ -14,14 +12,7 @@ class WithBpf(KnownAnswers):
 
     def setUp(self):
         super().setUp()
-        roots = [path for path in map(pathlib.Path, ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
-                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)]
-        if not roots:
-            self.skipTest("there is no writable unified cgroup hierarchy")
-        self.cgroup = roots[0] / self.folder.name
-        for path in self.cgroup, self.cgroup / "inner":
-            path.mkdir()
-            self.addCleanup(path.rmdir)
+        self.cgroup = self.cgroup_at("inner").parent
         self.start_daemon(*self.options)
 
     def start_in(self, cgroup, name, uid, *arguments):

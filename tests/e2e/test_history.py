@@ -101,6 +101,18 @@ class Dumps(HistoryCase):
         threads = self.dump("-p", spinner.pid).threads
         self.assertAlmostEqual(sum(thread["seconds"]["running"] for thread in threads), used, delta=0.1 + used / 20)
 
+    def test_a_thread_and_a_cgroup_are_targets(self):
+        member = self.cgroup_at("inner") / "cgroup.procs"
+        self.start_history()
+        sleepers = self.start_workload("sleepers")
+        inside = self.start("sh", "-c", f"echo $$ >{member} && exec sleep 1000")
+        await_sleepers(sleepers.pid, "epoll")
+        wait_until(lambda: "wait_in_epoll" in self.dump_text(), "the history to see the sleeper")
+        tid = self.dump("-p", sleepers.pid).thread("epoll")["tid"]
+        self.assertEqual([thread["tid"] for thread in self.dump("-t", tid).threads], [tid])
+        pids = wait_until(lambda: self.dump("--cgroup", self.cgroup_at()).pids, "the history to see the member")
+        self.assertEqual(pids, {inside.pid})
+
     def test_a_reload_starts_and_stops_it(self):
         self.start_history(Enabled="no")
         self.assertIn("Enabled=yes", self.client("dump", status=1).stderr)

@@ -4,8 +4,6 @@ import ctypes
 import fcntl
 import http.client
 import json
-import os
-import pathlib
 import re
 import socket
 import struct
@@ -144,14 +142,7 @@ class Access(ServeCase):
 
 class Metrics(ServeCase):
     def make_unit(self, name):
-        roots = [path for path in map(pathlib.Path, ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
-                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)]
-        if not roots:
-            self.skipTest("there is no writable unified cgroup hierarchy")
-        for path in roots[0] / self.folder.name, roots[0] / self.folder.name / name:
-            if not path.exists():
-                path.mkdir()
-                self.addCleanup(path.rmdir)
+        path = self.cgroup_at(name)
         process = self.start("sleep", 1000)
         (path / "cgroup.procs").write_text(str(process.pid))
         return process

@@ -1,15 +1,15 @@
 """The service under a real systemd, in a container."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import unittest
 import uuid
-from pathlib import Path
 
 from harness import BUILD, SOURCE, Process, TestCase, wait_until
-from harness.paths import new_public_folder
+from harness.paths import new_public_folder, writable_cgroup_root
 from harness.process import PATIENCE_SECONDS, children_of
 from harness.service import AS_ALICE, CALL, ServiceChecks
 
@@ -27,9 +27,8 @@ class Container(ServiceChecks, TestCase):
 
     @classmethod
     def setUpClass(cls):
-        hierarchies = [path for path in map(Path, ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
-                       if (path / "cgroup.controllers").exists()]
-        if not ("PERFMOND_TEST_SANDBOX" in os.environ and hierarchies and shutil.which("systemd-nspawn")):
+        hierarchy = writable_cgroup_root()
+        if not ("PERFMOND_TEST_SANDBOX" in os.environ and hierarchy and shutil.which("systemd-nspawn")):
             raise unittest.SkipTest("needs tests/run, cgroup v2 and systemd-nspawn")
         folder = new_public_folder()
         cls.addClassCleanup(shutil.rmtree, folder, ignore_errors=True)
@@ -39,7 +38,7 @@ class Container(ServiceChecks, TestCase):
             (root / name).symlink_to(f"usr/{name}")
         subprocess.run(["sh", SOURCE / "tests/e2e/fixtures/prepare-systemd", root, SOURCE], check=True)
 
-        cgroup = hierarchies[0] / f"perfmond-test-{uuid.uuid4().hex}"
+        cgroup = hierarchy / f"perfmond-test-{uuid.uuid4().hex}"
         cgroup.mkdir()
         cls.addClassCleanup(cls.remove_cgroup, cgroup)
         cls.nspawn = Process([
@@ -119,6 +118,35 @@ while os.WIFSTOPPED(os.waitpid(tid, 0x40000000)[1]): pass'""")
         self.until(lambda: self.journal("PERFMOND_ACTION=dump"), "the entry")
         self.shell(": >/etc/perfmond.conf && systemctl reload perfmond")
         self.until(lambda: self.show("NFileDescriptorStore") == "0", "the store to be emptied")
+
+    def test_the_history_of_a_unit(self):
+        self.start_afresh()
+        pid = int(self.shell(f"""printf '[History]\\nEnabled=yes\\n' >/etc/perfmond.conf && {CALL} sessions >/dev/null &&
+            systemctl restart sleeper && systemctl show --value -p MainPID sleeper""").stdout)
+
+        def pids():
+            report = self.shell(f"""{CALL} dump --unit sleeper -o /tmp/unit.perfmon >/dev/null &&
+                perfmon-client report /tmp/unit.perfmon --json""").stdout
+            return {thread["pid"] for thread in json.loads(report)["threads"]}
+        self.until(lambda: pid in pids(), "the history to see the unit")
+        self.assertNotIn(1, pids())
+
+    def test_the_serve_unit_gives_metrics_and_profiles_for_its_token(self):
+        self.start_afresh()
+        self.addCleanup(self.shell, "systemctl stop perfmond-serve")
+        self.shell("echo correct-horse-battery >/etc/perfmond-serve.token && systemctl start sleeper perfmond-serve")
+
+        def get(path, token="correct-horse-battery"):
+            return self.shell(f"""python3 -c '
+import gzip, http.client
+connection = http.client.HTTPConnection("127.0.0.1", 9797)
+connection.request("GET", "{path}", headers={{"Authorization": "Bearer {token}"}})
+reply = connection.getresponse()
+body = reply.read()
+print(reply.status, gzip.decompress(body) if body[:2] == bytes([31, 139]) else body)'""", None).stdout
+        self.until(lambda: 'unit="sleeper.service"' in get("/metrics"), "another user's unit in the metrics")
+        self.assertRegex(get("/debug/pprof/wall?seconds=1"), r"^200 .*nanosleep")
+        self.assertRegex(get("/metrics", "wrong"), r"^401 ")
 
     def test_reload(self):
         self.start_afresh()

@@ -14,7 +14,7 @@ import sys
 import unittest
 
 from .daemon import Daemon
-from .paths import environment, new_public_folder, program, workload_program
+from .paths import environment, new_public_folder, program, workload_program, writable_cgroup_root
 from .process import PATIENCE_SECONDS, Process, as_user, check_no_sanitizer_report
 from .profile import Profile
 from .recording import Recording
@@ -40,6 +40,17 @@ class TestCase(unittest.TestCase):
     def new_path(self, suffix):
         self._names += 1
         return self.folder / f"{self._names}{suffix}"
+
+    def cgroup_at(self, *names):
+        """The test's own cgroup, or one below it. It is made if need be, and removed with the test."""
+        root = writable_cgroup_root()
+        if not root:
+            self.skipTest("there is no writable unified cgroup hierarchy")
+        path = (self.cgroup_at(*names[:-1]) / names[-1]) if names else root / self.folder.name
+        if not path.exists():
+            path.mkdir()
+            self.addCleanup(path.rmdir)
+        return path
 
     def need_programs(self, *names):
         for name in names:

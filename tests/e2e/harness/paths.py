@@ -58,3 +58,8 @@ def environment(uid=None, **extra):
         if (BUILD / "lib").is_dir():
             variables["LD_LIBRARY_PATH"] = str(_public_copy("lib"))
     return variables | {name: str(value) for name, value in extra.items()}
+
+
+def writable_cgroup_root():
+    return next((path for path in map(Path, ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
+                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)), None)
