@@ -336,7 +336,8 @@ static __always_inline enum visit_result visit(struct control *control, struct l
 	/* Off the list before the state is read: whatever the thread does after this, the hook sees. */
 	if (from_list)
 		(void)__sync_lock_test_and_set(&note->list_epoch, 0);
-	note->sessions = sessions;
+	/* A sibling's exit can end the match while this one's is under way, and still to be reported. */
+	note->sessions = sessions | (task->flags & PF_EXITING ? note->sessions : 0);
 	if (!sessions)
 		return VISIT_DONE;
 

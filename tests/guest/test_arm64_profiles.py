@@ -71,6 +71,14 @@ class Neoverse(Profiles, GuestCase):
                 [main] = [row for row in threads if row["tid"] == workload.pid]
                 self.assertRegex(" ".join(frame["function"] for frame in main["frames"]), r" f g main .* _start$")
 
+    def test_a_thread_whose_exit_ends_after_its_process_keeps_its_last_sleep(self):
+        """This kernel wakes a joiner well before it reports the exit."""
+        self.start_daemon()
+        profile = self.record("--", "sh", "-c", "for i in 1 2 3 4 5; do straggler 300; done")
+        lives = [sum(thread["seconds"].values()) for thread in profile.threads
+                 if thread["name"] == "straggler" and thread["tid"] != thread["pid"]]
+        self.assertEqual([life >= 0.3 for life in lives], [True] * 5, lives)
+
     def test_worker(self):
         self.assertUnitPasses("test_worker")
 
