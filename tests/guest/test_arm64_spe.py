@@ -55,25 +55,14 @@ class RawSession:
             self.release(half)
 
 
-class Spe(GuestCase):
+class SpeCase(GuestCase):
     @classmethod
     def setUpClass(cls):
-        folder = tempfile.TemporaryDirectory(prefix="perfmond-port-")
-        cls.addClassCleanup(folder.cleanup)
-        port = Path(folder.name) / "port"
-        cls.machine = Machine(qemu_options=("-chardev", f"socket,id=calls,path={port},server=on,wait=off",
-                                            "-device", "virtserialport,chardev=calls,nr=2"))
         super().setUpClass()
-        cls.guest.shell(f"/bin/busybox insmod {spe_pmu.build()}").check_returncode()
-        cls.connection = Connection(port)
-        cls.connection.socket.settimeout(PATIENCE_SECONDS / 8)
-        cls.addClassCleanup(cls.connection.close)
+        cls.guest.shell(f"/bin/busybox insmod {spe_pmu.build()} pmus={cls.machine.cpus}").check_returncode()
 
     def set_knobs(self, **knobs):
         self.shell("\n".join(f"echo {value} >{spe_pmu.PARAMETERS}/{name}" for name, value in (KNOBS | knobs).items()))
-
-    def written(self):
-        return [int(count) for count in self.shell(f"cat {spe_pmu.PARAMETERS}/written").stdout.split(",")[:2]]
 
     def record_spe(self, *arguments, **options):
         return self.record("--spe", "-c", 2048, *arguments, **options)
@@ -82,14 +71,10 @@ class Spe(GuestCase):
         text = self.client("export", profile.path, "--format", "spe-records").stdout
         return [json.loads(line) for line in text.splitlines()]
 
-    def start_raw(self, mode="raw", **knobs):
-        self.set_knobs(**{"sequence": 1, "only": "spe_work", "burst": 64} | knobs)
-        self.start_daemon()
-        port = self.shell("echo /dev/vport*p2").stdout.strip()
-        self.start_workload("bridge", port, self.daemon.socket)
-        session = RawSession(self.connection, mode)
-        self.workload = self.start_workload("spe_work", "both", 1000000)
-        return session
+
+class Shares(SpeCase):
+    # A CPU's timer runs on while another has its turn, which skews its samples by up to 7 points.
+    machine = Machine(cpus=1)
 
     def assertShares(self, heavy, light):
         self.assertGreater(heavy + light, 1000)
@@ -105,34 +90,23 @@ class Spe(GuestCase):
         text = self.shell(f"perf script -i {path} --itrace=i1i -F ip,sym").stdout
         return collections.Counter(line.split()[-1] for line in text.splitlines() if line.strip())
 
-    def assertStreamsWhole(self, session):
-        for cpu, written in zip(CPUS, self.written()):
-            halves = session.halves[cpu]
-            self.assertEqual([half["offset"] for half in halves],
-                             [0, *(half["offset"] + half["sizeBytes"] for half in halves[:-1])])
-            self.assertEqual([len(half["data"]) for half in halves], [half["sizeBytes"] for half in halves])
-            self.assertEqual([half for half in halves if "final" in half["flags"]], halves[-1:])
-            self.assertEqual([number for half in halves for number in numbers_in(half["data"], cpu)],
-                             list(range(written)))
-        self.assertEqual(session.call("TakeAux"), {"end": True})
+    def assertCountsAgree(self, profile, counts):
+        """perf can print one sample too many."""
+        for name in ("heavy", "light"):
+            self.assertAlmostEqual(profile.folded.under(name).weight, counts[name], delta=2)
 
     def test_perf_vouches_for_the_stand_in(self):
         self.set_knobs()
         self.shell("perf record -N --no-bpf-event -e arm_spe_0/ts_enable=1/u -c 2048 -o /tmp/perf.data "
-                   "-- taskset 1 spe_work shares 400")
+                   "-- spe_work shares 700")
         counts = self.perf_counts("/tmp/perf.data")
         self.assertShares(counts["heavy"], counts["light"])
         self.assertCountsAgree(self.load("/tmp/perf.data"), counts)
 
-    def assertCountsAgree(self, profile, counts):
-        """perf can print one sample too many."""
-        for name in ("heavy", "light"):
-            self.assertAlmostEqual(profile.folded.under(name).weight, counts[name], delta=len(CPUS))
-
     def test_perf_reads_our_export(self):
         self.set_knobs()
         self.start_daemon()
-        profile = self.record_spe("--keep-records", "--", "spe_work", "shares", 400)
+        profile = self.record_spe("--keep-records", "--", "spe_work", "shares", 700)
         self.assertWorkloadShares(profile)
         self.client("export", profile.path, "--format", "perf-data", "-o", "/tmp/export.data")
         self.assertCountsAgree(profile, self.perf_counts("/tmp/export.data"))
@@ -140,7 +114,7 @@ class Spe(GuestCase):
     def test_shares_and_what_an_ordinary_user_is_shown(self):
         self.set_knobs()
         self.start_daemon()
-        profile = self.record("--spe", "-c", 2100, "--keep-records", "--", "spe_work", "shares", 400, uid=ALICE)
+        profile = self.record("--spe", "-c", 2100, "--keep-records", "--", "spe_work", "shares", 700, uid=ALICE)
         self.assertWorkloadShares(profile)
         self.assertEqual(profile.report["spe"]["interval"], 2048)
         self.assertGreater(profile.folded.in_kernel().weight, 0)
@@ -155,12 +129,12 @@ class Spe(GuestCase):
     def test_shares_without_bpf_or_context_packets(self):
         self.set_knobs(context=0)
         self.start_daemon("--no-bpf")
-        self.assertWorkloadShares(self.record_spe("--", "spe_work", "shares", 400))
+        self.assertWorkloadShares(self.record_spe("--", "spe_work", "shares", 700))
 
     def test_two_processes_on_one_cpu_are_kept_apart(self):
         self.start_daemon()
-        bob = self.start_workload("taskset", 1, "spe_work", "other", 1000000, uid=BOB)
-        alice = self.start_workload("taskset", 1, "spe_work", "shares", 1000000, uid=ALICE)
+        bob = self.start_workload("spe_work", "other", 1000000, uid=BOB)
+        alice = self.start_workload("spe_work", "shares", 1000000, uid=ALICE)
 
         def record_both_running(*target, uid=None):
             path = self.new_path(".perfmon")
@@ -182,13 +156,50 @@ class Spe(GuestCase):
 
     def test_context_packets_are_translated_in_a_pid_namespace(self):
         self.set_knobs()
-        self.start_workload("taskset", 1, "spe_work", "other", 1000000)
+        self.start_workload("spe_work", "other", 1000000)
         path = self.new_path(".perfmon")
         self.run_program("unshare", "--pid", "--fork", "--mount-proc", "perfmon-client", "record", "--spe", "-c", 2048,
-                         "-o", path, "--", "taskset", 1, "spe_work", "shares", 700)
+                         "-o", path, "--", "spe_work", "shares", 1200)
         profile = self.load(path)
         self.assertWorkloadShares(profile)
         self.assertEqual(profile.folded.under("other").weight, 0)
+
+
+class TwoCpus(SpeCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = tempfile.TemporaryDirectory(prefix="perfmond-port-")
+        cls.addClassCleanup(folder.cleanup)
+        port = Path(folder.name) / "port"
+        cls.machine = Machine(qemu_options=("-chardev", f"socket,id=calls,path={port},server=on,wait=off",
+                                            "-device", "virtserialport,chardev=calls,nr=2"))
+        super().setUpClass()
+        cls.connection = Connection(port)
+        cls.connection.socket.settimeout(PATIENCE_SECONDS / 8)
+        cls.addClassCleanup(cls.connection.close)
+
+    def written(self):
+        return [int(count) for count in self.shell(f"cat {spe_pmu.PARAMETERS}/written").stdout.split(",")[:2]]
+
+    def start_raw(self, mode="raw", **knobs):
+        self.set_knobs(**{"sequence": 1, "only": "spe_work", "burst": 64} | knobs)
+        self.start_daemon()
+        port = self.shell("echo /dev/vport*p2").stdout.strip()
+        self.start_workload("bridge", port, self.daemon.socket)
+        session = RawSession(self.connection, mode)
+        self.workload = self.start_workload("spe_work", "both", 1000000)
+        return session
+
+    def assertStreamsWhole(self, session):
+        for cpu, written in zip(CPUS, self.written()):
+            halves = session.halves[cpu]
+            self.assertEqual([half["offset"] for half in halves],
+                             [0, *(half["offset"] + half["sizeBytes"] for half in halves[:-1])])
+            self.assertEqual([len(half["data"]) for half in halves], [half["sizeBytes"] for half in halves])
+            self.assertEqual([half for half in halves if "final" in half["flags"]], halves[-1:])
+            self.assertEqual([number for half in halves for number in numbers_in(half["data"], cpu)],
+                             list(range(written)))
+        self.assertEqual(session.call("TakeAux"), {"end": True})
 
     def test_every_record_is_accounted_for_through_wraps_and_partial_records(self):
         self.start_daemon()
