@@ -4,7 +4,7 @@ import shutil
 
 from harness import workload_program
 from harness.known_answers import KnownAnswers
-from harness.process import thread_status
+from harness.process import stolen_seconds, thread_status
 
 
 class WithDaemon(KnownAnswers):
@@ -70,6 +70,7 @@ class ShortLives(WithDaemon):
 
     def test_short_lived_children(self):
         workload = self.start_workload("spawner", "new-pids", 200, 20, workload_program("alpha"))
+        stolen = stolen_seconds()
         profile, children = self.profile_to_end(workload)
         self.assertEachChildIsNamed(profile, children, 20)
         self.assertEqual(profile.pids, {workload.pid} | {child["pid"] for child in children})
@@ -79,7 +80,8 @@ class ShortLives(WithDaemon):
         self.assertMostly(stacks.where(lambda line: not line.truncated), stacks, 0.97)
         running = sum(row["seconds"]["running"] for row in profile.threads if row["pid"] != workload.pid)
         used = sum(child["cpu"] for child in children)
-        self.assertAlmostEqual(running, used, delta=0.05 * used)
+        # The kernel's sums leave out what is stolen. Within a thread's last tick, we cannot.
+        self.assertAlmostEqual(running, used, delta=0.05 * used + stolen_seconds() - stolen)
 
     def test_very_short_lived_children_in_a_container(self):
         workload = self.start_contained(workload_program("spawner"), "new-pids", 200, 1, workload_program("alpha"))

@@ -145,3 +145,9 @@ class Process:
         for file in (self.popen.stdin, self.popen.stdout, self._log):
             file.close()
         check_no_sanitizer_report(self.name, log)
+
+
+def stolen_seconds():
+    """What interrupts and the hypervisor have taken from all CPUs so far."""
+    with open("/proc/stat", encoding="ascii") as file:
+        return sum(map(int, file.readline().split()[6:9])) / os.sysconf("SC_CLK_TCK")
