@@ -97,6 +97,12 @@ static inline void control_set(__u64 *mask, uint64_t sessions, bool on)
 		__atomic_fetch_and(mask, ~sessions, __ATOMIC_SEQ_CST);
 }
 
+/* Reads one of them on another thread than the event loop, which sets them. */
+static inline uint64_t control_read(const __u64 *mask)
+{
+	return __atomic_load_n(mask, __ATOMIC_RELAXED);
+}
+
 /* Makes `sessions` want what the key names. -E2BIG if the map is full. */
 int programs_add_target(const struct programs *programs, enum target_key_kind kind, uint64_t id,
 			uint64_t sessions);

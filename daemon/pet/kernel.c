@@ -72,8 +72,8 @@ static bool must_walk(struct kernel_passes *passes, const struct pass_request *r
 {
 	struct control *control = passes->programs->control;
 	const bool overflowed = __atomic_exchange_n(&control->list_overflowed, 0, __ATOMIC_SEQ_CST);
-	const bool can_be_joined = __atomic_load_n(&control->by_key[TARGET_KEY_USER], __ATOMIC_RELAXED) ||
-				   __atomic_load_n(&control->by_key[TARGET_KEY_CGROUP], __ATOMIC_RELAXED);
+	const bool can_be_joined = control_read(&control->by_key[TARGET_KEY_USER]) ||
+				   control_read(&control->by_key[TARGET_KEY_CGROUP]);
 
 	return overflowed || !passes->can_list || !passes->list_complete || request->fresh ||
 	       request->census || (can_be_joined && now_ns - passes->walked_ns > JOINER_WALK_INTERVAL_NS);
@@ -95,7 +95,7 @@ static void look_at_locks(struct kernel_passes *passes, uint32_t slot, uint64_t 
 {
 	struct control *control = passes->programs->control;
 	struct lock_watch *watch = &passes->lanes.watches[slot];
-	const bool names_threads = control->by_key[TARGET_KEY_THREAD] & slot_bit(slot);
+	const bool names_threads = control_read(&control->by_key[TARGET_KEY_THREAD]) & slot_bit(slot);
 	struct lookout lookouts[LOCK_WATCH_MAX_LOOKS];
 
 	const size_t count = lock_watch_choose(watch, now_ns, !names_threads, lookouts);

@@ -73,7 +73,7 @@ static struct lane *choose_lane(struct lanes *lanes)
 	order->no_user_stacks = order->lane == LANES - 1;
 	if (order->no_user_stacks)
 		ledger_note(
-			lanes->ledger, order->due & lanes->programs->control->pass_user_stack,
+			lanes->ledger, order->due & control_read(&lanes->programs->control->pass_user_stack),
 			"user stacks of blocked threads, for a time: copies from %d processes were hanging",
 			LANES - 1);
 
@@ -89,8 +89,9 @@ static void note_owner(const struct control *control, const struct capture *capt
 	if (!wait || !wait->owner_tid)
 		return;
 
-	const uint64_t may_lack = wait->owner_pid == capture->stamp.pid ? control->by_key[TARGET_KEY_THREAD]
-									: ~control->everything;
+	const uint64_t may_lack = wait->owner_pid == capture->stamp.pid
+					  ? control_read(&control->by_key[TARGET_KEY_THREAD])
+					  : ~control_read(&control->everything);
 	uint32_t index = 0;
 
 	owners->sessions |= capture->sessions;

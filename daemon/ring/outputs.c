@@ -46,7 +46,7 @@ static void translate(void *context, const struct perf_event_header *record)
 static void collect(struct drain_source *source, struct batch *batch)
 {
 	struct outputs *outputs = (struct outputs *)source;
-	const uint64_t sessions = __atomic_load_n(&outputs->programs->control->active, __ATOMIC_RELAXED);
+	const uint64_t sessions = control_read(&outputs->programs->control->active);
 
 	for (uint32_t cpu = 0; cpu < outputs->cpu_limit; cpu++)
 		if (outputs->rings[cpu])
